@@ -1,0 +1,83 @@
+//! Settings that the agent gives the probe, and counters that it reads back.
+
+use bytemuck::{Pod, Zeroable};
+
+/// How many ring buffers the probe declares. A connection keeps to one, so
+/// its events stay in order.
+pub const MAX_RINGS: usize = 8;
+
+/// How many ports can be named as servers' ports.
+pub const MAX_SERVER_PORTS: usize = 16;
+
+/// The probe describes a connection again when it has not done so for this
+/// long, so the agent may forget idle connections.
+pub const DESCRIBE_EVERY_NS: u64 = 30_000_000_000;
+
+/// Fixed at load time, as the global `SETTINGS`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Settings {
+    /// One less than the number of rings in use, which is a power of two.
+    pub ring_mask: u32,
+    /// Ports that belong to servers. Unused entries are zero.
+    pub server_ports: [u16; MAX_SERVER_PORTS],
+}
+
+/// Indexes of the per-CPU array `LOSSES`.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// An event did not fit in its ring.
+    RingFull,
+    /// The kernel had no memory for a socket's state.
+    NoStorage,
+    /// A packet's TCP header could not be found.
+    Unparsed,
+}
+
+impl Loss {
+    pub const ALL: [Self; 3] = [Self::RingFull, Self::NoStorage, Self::Unparsed];
+}
+
+/// Whether to record the turn whose request starts at raw sequence number
+/// `request_seq`, when one turn in `one_in` is wanted.
+///
+/// Both ends of a connection see the same number, through NAT too, so they
+/// choose the same turns. A turn chosen at one rate is chosen at every higher
+/// rate.
+#[inline(always)]
+pub const fn is_sampled(request_seq: u32, one_in: u32) -> bool {
+    (mix(request_seq) as u64) * (one_in as u64) < (1 << 32)
+}
+
+/// MurmurHash3's finaliser: requests of equal size must not hash in step.
+#[inline(always)]
+pub const fn mix(value: u32) -> u32 {
+    let value = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
+    let value = (value ^ (value >> 13)).wrapping_mul(0xc2b2_ae35);
+    value ^ (value >> 16)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_sized_requests_are_sampled_at_the_rate_asked() {
+        for request_size in [1u32, 64, 78, 4096] {
+            let chosen = (0..200_000u32)
+                .filter(|turn| is_sampled(turn.wrapping_mul(request_size), 100))
+                .count();
+            // Binomial: mean 2,000 and standard deviation 44.
+            assert!((1_820..2_180).contains(&chosen), "{request_size}: {chosen}");
+        }
+    }
+
+    #[test]
+    fn low_rates_nest_in_high_ones() {
+        for seq in 0..100_000 {
+            assert!(is_sampled(seq, 1));
+            assert!(!is_sampled(seq, 70) || is_sampled(seq, 9));
+        }
+    }
+}

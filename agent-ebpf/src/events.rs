@@ -1,0 +1,175 @@
+//! The records in the ring buffers. Each starts with a [`Header`].
+//!
+//! State is cumulative, never a delta, so the event after a lost one repairs
+//! the picture. Sequence numbers are raw, and times are `CLOCK_MONOTONIC`.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Values of [`Header::kind`].
+pub mod kind {
+    /// An [`Open`](super::Open).
+    pub const OPEN: u8 = 1;
+    /// An [`Owner`](super::Owner).
+    pub const OWNER: u8 = 2;
+    /// A [`Packet`](super::Packet) on its way in. Its state is from before TCP saw it.
+    pub const INGRESS: u8 = 3;
+    /// A [`Packet`](super::Packet) on its way to the qdisc.
+    pub const EGRESS: u8 = 4;
+    /// A [`Transmit`](super::Transmit).
+    pub const TRANSMIT: u8 = 5;
+    /// A [`Read`](super::Read).
+    pub const READ: u8 = 6;
+    /// A [`Change`](super::Change) to the established state.
+    pub const ESTABLISHED: u8 = 7;
+    /// A [`Change`](super::Change) to the closed state.
+    pub const CLOSED: u8 = 8;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    pub time_ns: u64,
+    /// The socket's cookie, unique until the host restarts.
+    pub socket: u64,
+    /// Turns that the probe has seen on this socket before the current one.
+    pub turn: u32,
+    /// How many turns the current one stands for. Zero on the segment that
+    /// opens an unsampled turn, after which the socket falls silent.
+    pub weight: u16,
+    pub kind: u8,
+    /// Non-zero when an earlier event of this socket was lost.
+    pub follows_loss: u8,
+}
+
+/// Describes a socket, ahead of its other events.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Open {
+    pub header: Header,
+    /// IPv6, or IPv4-mapped.
+    pub local_addr: [u8; 16],
+    pub remote_addr: [u8; 16],
+    pub local_port: u16,
+    pub remote_port: u16,
+    /// The network namespace's inode number.
+    pub netns: u32,
+    pub is_server: u8,
+    pub role_guessed: u8,
+    /// Non-zero when the connection is older than the probe.
+    pub midstream: u8,
+    pub padding: [u8; 5],
+}
+
+/// The process that read, wrote or connected, when it is not the last one named.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Owner {
+    pub header: Header,
+    pub cgroup_id: u64,
+    pub pid: u32,
+    pub uid: u32,
+    /// The name of the process, not of its thread.
+    pub name: [u8; 16],
+}
+
+/// A TCP header, and the socket as it stood.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Packet {
+    pub header: Header,
+    pub state: TcpState,
+    /// When the application wrote to an empty send queue, if it has since the
+    /// last packet; otherwise zero.
+    pub wrote_ns: u64,
+    pub seq: u32,
+    pub ack: u32,
+    pub payload_len: u32,
+    /// In bytes, already scaled.
+    pub window: u32,
+    pub tcp_flags: u8,
+    /// The IP header's DSCP and ECN bits.
+    pub traffic_class: u8,
+    /// How much of `options` is filled. Zero when they cannot hold a SACK block.
+    pub options_len: u8,
+    pub padding: [u8; 5],
+    pub options: [u8; 40],
+}
+
+/// Data left the qdisc after a wait. A prompt exit shows only in
+/// [`TcpState::wire_seq`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Transmit {
+    pub header: Header,
+    /// When TCP's pacing wanted it to leave.
+    pub due_ns: u64,
+    /// The start of the qdisc's name, as `tc` prints it.
+    pub qdisc: [u8; 8],
+    pub end_seq: u32,
+    pub padding: u32,
+}
+
+/// The application read, or peeked.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Read {
+    pub header: Header,
+    pub copied_seq: u32,
+    pub padding: u32,
+}
+
+/// The socket changed state. [`TcpState::tcp_state`] is the one that it left.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Change {
+    pub header: Header,
+    pub state: TcpState,
+}
+
+/// Fields of the kernel's `tcp_sock`, under their own names and units.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct TcpState {
+    pub pacing_rate: u64,
+    pub max_pacing_rate: u64,
+    pub congestion_control: [u8; 16],
+    pub snd_una: u32,
+    pub snd_nxt: u32,
+    pub write_seq: u32,
+    /// The probe's own: the end of the data that has left the qdisc.
+    pub wire_seq: u32,
+    pub rcv_nxt: u32,
+    pub copied_seq: u32,
+    pub snd_wnd: u32,
+    pub snd_cwnd: u32,
+    pub snd_ssthresh: u32,
+    pub rtt_min_us: u32,
+    pub total_retrans: u32,
+    pub delivered: u32,
+    pub delivered_ce: u32,
+    pub rate_delivered: u32,
+    pub rate_interval_us: u32,
+    pub mss_cache: u32,
+    pub tcp_state: u8,
+    pub ca_state: u8,
+    pub chrono_type: u8,
+    pub rate_app_limited: u8,
+    pub pacing_status: u8,
+    /// Non-zero once a process holds the socket: after `accept`, before `close`.
+    pub has_file: u8,
+    pub padding: [u8; 2],
+}
+
+/// Values of [`TcpState::tcp_state`], from the kernel's `tcp_states.h`.
+pub mod tcp_state {
+    pub const ESTABLISHED: u8 = 1;
+    pub const SYN_SENT: u8 = 2;
+    pub const SYN_RECV: u8 = 3;
+    pub const FIN_WAIT1: u8 = 4;
+    pub const FIN_WAIT2: u8 = 5;
+    pub const CLOSE: u8 = 7;
+    pub const CLOSE_WAIT: u8 = 8;
+    pub const LAST_ACK: u8 = 9;
+    pub const LISTEN: u8 = 10;
+    pub const CLOSING: u8 = 11;
+}

@@ -1,0 +1,108 @@
+//! The kernel fields that the probe reads.
+//!
+//! Rust has no CO-RE, so the agent looks each one up in the running kernel's
+//! BTF and passes the result as the global `LAYOUT`. That global is frozen
+//! before loading, so the verifier checks every load against the real type.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Where a field is. `shift` and `mask` matter for fields of at most a byte,
+/// which are bitfields in some kernels and whole bytes in others.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Location {
+    pub offset: u16,
+    pub shift: u8,
+    pub mask: u8,
+}
+
+/// How to find a field in BTF.
+#[derive(Clone, Copy, Debug)]
+pub struct Description {
+    pub structure: &'static str,
+    /// Member names joined by dots. Empty to ask for the structure's size.
+    pub path: &'static str,
+    /// How many bytes the probe loads there.
+    pub width: usize,
+}
+
+macro_rules! fields {
+    ($($field:ident = $structure:literal $path:literal $width:literal;)*) => {
+        /// An index into [`Layout`].
+        #[derive(Clone, Copy, Debug)]
+        pub enum Field { $($field,)* }
+
+        /// Every [`Field`], in order.
+        pub const FIELDS: &[Description] = &[
+            $(Description { structure: $structure, path: $path, width: $width },)*
+        ];
+    };
+}
+
+pub const FIELD_COUNT: usize = FIELDS.len();
+
+/// The value of the global `LAYOUT`.
+pub type Layout = [Location; FIELD_COUNT];
+
+fields! {
+    State = "sock" "__sk_common.skc_state" 1;
+    Family = "sock" "__sk_common.skc_family" 2;
+    LocalPort = "sock" "__sk_common.skc_num" 2;
+    RemotePort = "sock" "__sk_common.skc_dport" 2;
+    LocalV4 = "sock" "__sk_common.skc_rcv_saddr" 4;
+    RemoteV4 = "sock" "__sk_common.skc_daddr" 4;
+    LocalV6 = "sock" "__sk_common.skc_v6_rcv_saddr" 16;
+    RemoteV6 = "sock" "__sk_common.skc_v6_daddr" 16;
+    SocketNet = "sock" "__sk_common.skc_net.net" 8;
+    SocketFile = "sock" "sk_socket" 8;
+    ListenBacklog = "sock" "sk_max_ack_backlog" 4;
+    PacingRate = "sock" "sk_pacing_rate" 8;
+    MaxPacingRate = "sock" "sk_max_pacing_rate" 8;
+    PacingStatus = "sock" "sk_pacing_status" 4;
+    CaState = "inet_connection_sock" "icsk_ca_state" 1;
+    CaOps = "inet_connection_sock" "icsk_ca_ops" 8;
+    CaName = "tcp_congestion_ops" "name" 16;
+    SndUna = "tcp_sock" "snd_una" 4;
+    SndNxt = "tcp_sock" "snd_nxt" 4;
+    WriteSeq = "tcp_sock" "write_seq" 4;
+    RcvNxt = "tcp_sock" "rcv_nxt" 4;
+    CopiedSeq = "tcp_sock" "copied_seq" 4;
+    SndWnd = "tcp_sock" "snd_wnd" 4;
+    SndCwnd = "tcp_sock" "snd_cwnd" 4;
+    SndSsthresh = "tcp_sock" "snd_ssthresh" 4;
+    RttMin = "tcp_sock" "rtt_min.s[0].v" 4;
+    TotalRetrans = "tcp_sock" "total_retrans" 4;
+    Delivered = "tcp_sock" "delivered" 4;
+    DeliveredCe = "tcp_sock" "delivered_ce" 4;
+    RateDelivered = "tcp_sock" "rate_delivered" 4;
+    RateInterval = "tcp_sock" "rate_interval_us" 4;
+    RateAppLimited = "tcp_sock" "rate_app_limited" 1;
+    MssCache = "tcp_sock" "mss_cache" 4;
+    ChronoType = "tcp_sock" "chrono_type" 1;
+    SndWscale = "tcp_sock" "rx_opt.snd_wscale" 1;
+    RcvWscale = "tcp_sock" "rx_opt.rcv_wscale" 1;
+    NetInode = "net" "ns.inum" 4;
+    SkbSocket = "sk_buff" "sk" 8;
+    SkbHead = "sk_buff" "head" 8;
+    SkbData = "sk_buff" "data" 8;
+    SkbLen = "sk_buff" "len" 4;
+    SkbTransport = "sk_buff" "transport_header" 2;
+    SkbQueue = "sk_buff" "queue_mapping" 2;
+    SkbTstamp = "sk_buff" "tstamp" 8;
+    DeviceNet = "net_device" "nd_net.net" 8;
+    DeviceQdisc = "net_device" "qdisc" 8;
+    DeviceQueues = "net_device" "_tx" 8;
+    QueueSize = "netdev_queue" "" 0;
+    QueueQdisc = "netdev_queue" "qdisc" 8;
+    QdiscOps = "Qdisc" "ops" 8;
+    QdiscName = "Qdisc_ops" "id" 16;
+    TaskPid = "task_struct" "tgid" 4;
+    TaskLeader = "task_struct" "group_leader" 8;
+    TaskName = "task_struct" "comm" 16;
+    TaskCred = "task_struct" "real_cred" 8;
+    TaskCgroups = "task_struct" "cgroups" 8;
+    CredUid = "cred" "euid.val" 4;
+    UnifiedCgroup = "css_set" "dfl_cgrp" 8;
+    CgroupNode = "cgroup" "kn" 8;
+    NodeId = "kernfs_node" "id" 8;
+}

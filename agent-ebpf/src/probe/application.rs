@@ -1,0 +1,64 @@
+//! The application's reads and writes. Both hooks run inside its system call,
+//! so they also tell who owns the socket.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use narrows_agent_ebpf::{
+    events::{Read, kind},
+    layout::Field,
+};
+
+use crate::{
+    emit,
+    kernel::{Object, now_ns},
+    socket::Socket,
+};
+
+#[btf_tracepoint(function = "tcp_rcv_space_adjust")]
+pub fn narrows_read(context: BtfTracePointContext) -> i32 {
+    read(Object::new(context.arg::<*const c_void>(0)));
+    0
+}
+
+/// Optional: Linux 6.1 and 6.12 lack this tracepoint.
+#[btf_tracepoint(function = "tcp_sendmsg_locked")]
+pub fn narrows_write(context: BtfTracePointContext) -> i32 {
+    write(Object::new(context.arg::<*const c_void>(0)));
+    0
+}
+
+#[inline(always)]
+fn read(sock: Object) -> Option<()> {
+    let socket = Socket::marked(sock).filter(|socket| socket.weight != 0)?;
+    let tcp = sock.as_tcp()?;
+    let now = emit::introduce(socket, tcp, sock);
+    emit::owner(socket, now);
+    emit::event(socket, kind::READ, now, |read: &mut Read, header| {
+        read.header = header;
+        read.copied_seq = tcp.get(Field::CopiedSeq);
+    });
+    Some(())
+}
+
+/// Notes a write to an empty send queue, for the next packet's event to carry.
+/// Any other write only adds to a backlog, which `write_seq` shows.
+#[inline(always)]
+fn write(sock: Object) -> Option<()> {
+    let socket = Socket::marked(sock)?;
+    // A client writes before its turn opens, and so before it is sampled.
+    if socket.weight == 0 && socket.is_server {
+        return None;
+    }
+    let tcp = sock.as_tcp()?;
+    if tcp.get::<u32>(Field::WriteSeq) != tcp.get::<u32>(Field::SndNxt) {
+        return None;
+    }
+    if socket.weight == 0 {
+        socket.wrote_ns = now_ns();
+    } else {
+        socket.wrote_ns = emit::introduce(socket, tcp, sock);
+        emit::owner(socket, socket.wrote_ns);
+    }
+    Some(())
+}

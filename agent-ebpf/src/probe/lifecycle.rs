@@ -1,0 +1,50 @@
+//! The end of a socket's handshake, and the end of the socket.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use narrows_agent_ebpf::events::{Change, kind, tcp_state};
+
+use crate::{
+    emit,
+    kernel::Object,
+    socket::{Origin, Socket},
+};
+
+#[btf_tracepoint(function = "inet_sock_set_state")]
+pub fn narrows_state(context: BtfTracePointContext) -> i32 {
+    let sock = Object::new(context.arg::<*const c_void>(0));
+    match context.arg::<i32>(2) as u8 {
+        tcp_state::ESTABLISHED => change(sock, kind::ESTABLISHED),
+        tcp_state::CLOSE => change(sock, kind::CLOSED),
+        _ => None,
+    };
+    0
+}
+
+#[inline(always)]
+fn change(sock: Object, kind: u8) -> Option<()> {
+    let socket = Socket::marked(sock)?;
+    let tcp = sock.as_tcp()?;
+    let closing = kind == kind::CLOSED;
+    match (closing, socket.tracked) {
+        (false, false) => socket.begin(tcp, Origin::Accepted),
+        (false, true) => socket.align_with(tcp),
+        (true, false) => return None,
+        (true, true) => {}
+    }
+    // The agent holds every connection that was described, so it hears of their end.
+    if socket.weight != 0 || (closing && socket.described_ns != 0) {
+        let now = emit::introduce(socket, tcp, sock);
+        let wire_seq = socket.wire_seq;
+        emit::event(socket, kind, now, |change: &mut Change, header| {
+            change.header = header;
+            emit::snapshot(tcp, wire_seq, &mut change.state);
+        });
+    }
+    if closing {
+        socket.tracked = false;
+        socket.weight = 0;
+    }
+    Some(())
+}

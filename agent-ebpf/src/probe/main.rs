@@ -1,0 +1,27 @@
+//! The kernel programs. They timestamp and sample, and interpret nothing.
+//! They never change, delay or drop a packet, and never read payload.
+//!
+//! The cgroup hooks mark the sockets to watch. Tracepoints fire for the whole
+//! host, and leave at once for a socket without a mark. Needs Linux 6.1.
+
+#![no_std]
+#![no_main]
+
+mod application;
+mod emit;
+mod headers;
+mod kernel;
+mod lifecycle;
+mod packets;
+mod qdisc;
+mod socket;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier rejects a program that can reach this.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    loop {}
+}

@@ -1,0 +1,178 @@
+//! Segments in and out, in every TCP state. These hooks mark the sockets of
+//! the watched cgroup, and decide which turns are sampled.
+
+use aya_ebpf::{
+    EbpfContext, helpers::bpf_skb_load_bytes, macros::cgroup_skb, programs::SkBuffContext,
+};
+use narrows_agent_ebpf::{
+    control::Loss,
+    events::{Packet, kind, tcp_state},
+    layout::Field,
+};
+
+use crate::{
+    emit,
+    headers::{self, Headers, TcpHeader},
+    kernel::Object,
+    socket::{Origin, Socket},
+};
+
+/// The only verdict that these hooks give.
+const PASS: i32 = 1;
+
+#[cgroup_skb(ingress)]
+pub fn narrows_ingress(packet: SkBuffContext) -> i32 {
+    observe(&packet, kind::INGRESS);
+    PASS
+}
+
+#[cgroup_skb(egress)]
+pub fn narrows_egress(packet: SkBuffContext) -> i32 {
+    observe(&packet, kind::EGRESS);
+    PASS
+}
+
+#[inline(always)]
+fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
+    // SAFETY: the context is valid while the program runs.
+    let sock = unsafe { (*packet.skb.skb).__bindgen_anon_2.sk };
+    if sock.is_null() {
+        return None;
+    }
+    let tcp = Object::new(sock.cast()).as_tcp()?;
+    let Some(socket) = Socket::mark(tcp) else {
+        emit::count(Loss::NoStorage);
+        return None;
+    };
+    if !socket.tracked {
+        meet(packet, tcp, socket)?;
+    }
+
+    let outgoing = direction == kind::EGRESS;
+    let toward_server = outgoing != socket.is_server;
+    let was_sampled = socket.weight != 0;
+    if !toward_server && !was_sampled {
+        return None;
+    }
+
+    let Some(headers) = headers::parse(packet) else {
+        socket.lost_event = true;
+        emit::count(Loss::Unparsed);
+        return None;
+    };
+    let end_seq = headers.tcp.seq().wrapping_add(headers.payload_len);
+    let has_data = headers.payload_len != 0 && headers.tcp.flags & TcpHeader::SYN == 0;
+    if toward_server && has_data {
+        let next: u32 = tcp.get(if outgoing {
+            Field::SndNxt
+        } else {
+            Field::RcvNxt
+        });
+        if (end_seq.wrapping_sub(next) as i32) > 0 {
+            socket.saw_request(next, headers.tcp.ack());
+        }
+    }
+    if socket.weight == 0 && !was_sampled {
+        if has_data {
+            socket.wrote_ns = 0;
+        }
+        return None;
+    }
+    if !was_sampled {
+        // The qdisc hook has not been following this socket.
+        socket.sent_seq = tcp.get(Field::SndNxt);
+        socket.wire_seq = socket.sent_seq;
+    }
+
+    let now = emit::introduce(socket, tcp, Object::new(packet.as_ptr()));
+    report(packet, &headers, direction, tcp, socket, now);
+    if outgoing && has_data {
+        socket.sent_ns = now;
+        if (end_seq.wrapping_sub(socket.sent_seq) as i32) > 0 {
+            socket.sent_seq = end_seq;
+        }
+    }
+    Some(())
+}
+
+/// Starts to track a socket on its first packet, unless it is a listener or has ended.
+#[inline(always)]
+fn meet(packet: &SkBuffContext, tcp: Object, socket: &mut Socket) -> Option<()> {
+    match tcp.bits(Field::State) {
+        tcp_state::LISTEN => {
+            socket.from_listener = true;
+            return None;
+        }
+        tcp_state::CLOSE => return None,
+        tcp_state::SYN_RECV => socket.begin(tcp, Origin::Accepted),
+        tcp_state::SYN_SENT => {
+            socket.begin(tcp, Origin::Connected);
+            // Only the first SYN is sent from inside `connect`, before `snd_nxt` moves.
+            let inside_connect = tcp.get::<u32>(Field::SndNxt) == tcp.get::<u32>(Field::SndUna);
+            if inside_connect && socket.weight != 0 {
+                let now = emit::introduce(socket, tcp, Object::new(packet.as_ptr()));
+                emit::owner(socket, now);
+            }
+        }
+        // The kernel skipped the hook at the end of the handshake.
+        _ if socket.from_listener => socket.begin(tcp, Origin::Accepted),
+        _ => socket.begin(tcp, Origin::AlreadyOpen),
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn report(
+    packet: &SkBuffContext,
+    headers: &Headers,
+    direction: u8,
+    tcp: Object,
+    socket: &mut Socket,
+    now: u64,
+) {
+    let (wire_seq, wrote_ns) = (socket.wire_seq, socket.wrote_ns);
+    if wrote_ns != 0 {
+        socket.wrote_ns = 0;
+    }
+    let window_scale = if headers.tcp.flags & TcpHeader::SYN != 0 {
+        0
+    } else if direction == kind::EGRESS {
+        tcp.bits(Field::RcvWscale)
+    } else {
+        tcp.bits(Field::SndWscale)
+    };
+    emit::event(socket, direction, now, |event: &mut Packet, header| {
+        event.header = header;
+        emit::snapshot(tcp, wire_seq, &mut event.state);
+        event.wrote_ns = wrote_ns;
+        event.seq = headers.tcp.seq();
+        event.ack = headers.tcp.ack();
+        event.payload_len = headers.payload_len;
+        event.window = headers.tcp.window() << (window_scale & 0x0f);
+        event.tcp_flags = headers.tcp.flags;
+        event.traffic_class = headers.traffic_class;
+        event.options_len = 0;
+        if direction == kind::INGRESS {
+            copy_options(packet, headers, event);
+        }
+    });
+}
+
+/// Copies the TCP options when they may hold a SACK block.
+#[inline(always)]
+fn copy_options(packet: &SkBuffContext, headers: &Headers, event: &mut Packet) {
+    /// A SACK option takes at least 10 bytes, padded to 12.
+    const SMALLEST_SACK: u64 = 12;
+    let len = u64::from(headers.tcp.len()).wrapping_sub(TcpHeader::FIXED_LEN.into());
+    if !(SMALLEST_SACK..=event.options.len() as u64).contains(&core::hint::black_box(len)) {
+        return;
+    }
+    // Clamping again gives the verifier its bounds in the register that is passed.
+    let len = len.clamp(SMALLEST_SACK, event.options.len() as u64) as u32;
+    let start = headers.tcp_offset + TcpHeader::FIXED_LEN;
+    let into = event.options.as_mut_ptr().cast();
+    // SAFETY: `len` fits `options`, and ends where the TCP header ends.
+    if unsafe { bpf_skb_load_bytes(packet.as_ptr(), start, into, len) } == 0 {
+        event.options_len = len as u8;
+    }
+}

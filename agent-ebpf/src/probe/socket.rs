@@ -1,0 +1,186 @@
+//! What the probe remembers about a socket, and which of its turns it samples.
+
+use core::ptr;
+
+use aya_ebpf::{
+    bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_SK_STORAGE},
+    btf_maps::Array,
+    helpers::bpf_sk_storage_get,
+    macros::btf_map,
+};
+use narrows_agent_ebpf::{
+    control::{MAX_SERVER_PORTS, Settings, is_sampled, mix},
+    layout::Field,
+};
+
+use crate::kernel::{Object, overridden};
+
+#[unsafe(no_mangle)]
+static SETTINGS: Settings = Settings {
+    ring_mask: 0,
+    server_ports: [0; MAX_SERVER_PORTS],
+};
+
+/// One turn in this many is recorded. The agent changes it as load changes,
+/// and zero pauses the probe.
+#[btf_map]
+static ONE_IN: Array<u32, 1> = Array::new();
+
+/// aya's `SkStorage` with `BPF_F_CLONE` added, so that an accepted socket is
+/// born with its listener's mark and its first moments are seen.
+#[repr(C)]
+struct InheritedStorage {
+    r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
+    key: *const i32,
+    value: *const Socket,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; (BPF_F_NO_PREALLOC | BPF_F_CLONE) as usize],
+}
+
+// SAFETY: the pointers only carry types into BTF, and are never read.
+unsafe impl Sync for InheritedStorage {}
+
+#[btf_map]
+static SOCKETS: InheritedStorage = InheritedStorage {
+    r#type: ptr::null(),
+    key: ptr::null(),
+    value: ptr::null(),
+    max_entries: ptr::null(),
+    map_flags: ptr::null(),
+};
+
+/// All zero until [`Socket::begin`], which a listener never reaches.
+///
+/// Hooks on two CPUs can race here. Every field is written whole, so the worst
+/// outcome is a repeated description or a missed hint.
+#[repr(C)]
+pub struct Socket {
+    pub cookie: u64,
+    pub described_ns: u64,
+    pub wrote_ns: u64,
+    pub sent_ns: u64,
+    /// The end of the data handed to the qdisc, and of that which has left it.
+    pub sent_seq: u32,
+    pub wire_seq: u32,
+    /// How much of the server's stream the latest request had seen.
+    pub request_ack: u32,
+    pub turn: u32,
+    pub owner_pid: u32,
+    /// Zero while the current turn is not sampled.
+    pub weight: u16,
+    pub ring: u8,
+    pub tracked: bool,
+    /// Set on a listener, and so on the sockets that it accepts from then on.
+    pub from_listener: bool,
+    pub is_server: bool,
+    pub role_guessed: bool,
+    pub midstream: bool,
+    pub has_qdisc: bool,
+    pub lost_event: bool,
+}
+
+/// How the probe came to meet a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Connected,
+    Accepted,
+    AlreadyOpen,
+}
+
+impl Socket {
+    #[inline(always)]
+    fn storage<'a>(sock: Object, flags: u64) -> Option<&'a mut Self> {
+        let map = ptr::from_ref(&SOCKETS).cast_mut().cast();
+        // SAFETY: the storage is zeroed when made, and outlives the program's run.
+        unsafe {
+            bpf_sk_storage_get(map, sock.as_ptr(), ptr::null_mut(), flags)
+                .cast::<Self>()
+                .as_mut()
+        }
+    }
+
+    /// The state of a socket that a cgroup hook has marked.
+    #[inline(always)]
+    pub fn marked<'a>(sock: Object) -> Option<&'a mut Self> {
+        Self::storage(sock, 0)
+    }
+
+    #[inline(always)]
+    pub fn mark<'a>(sock: Object) -> Option<&'a mut Self> {
+        const CREATE: u64 = 1;
+        Self::storage(sock, CREATE)
+    }
+
+    /// Starts to track a connection, and decides on its first turn.
+    #[inline(always)]
+    pub fn begin(&mut self, tcp: Object, origin: Origin) {
+        // An accepted socket keeps its listener's backlog, and others have none.
+        // A listener may ask for none too, so the second reading is a guess.
+        let accepted = origin == Origin::Accepted || tcp.get::<u32>(Field::ListenBacklog) != 0;
+        let named = named_role(tcp);
+        self.is_server = named.unwrap_or(accepted);
+        self.midstream = origin == Origin::AlreadyOpen;
+        self.role_guessed = self.midstream && !accepted && named.is_none();
+
+        let connecting = u32::from(origin == Origin::Connected);
+        let sent: u32 = tcp.get::<u32>(Field::SndUna).wrapping_add(connecting);
+        let received: u32 = tcp.get(Field::RcvNxt);
+        self.sent_seq = sent;
+        self.wire_seq = sent;
+        self.ring = (mix(sent) & overridden(&SETTINGS.ring_mask)) as u8;
+        self.cookie = 0;
+        self.described_ns = 0;
+        self.turn = 0;
+        self.align_with(tcp);
+        self.choose(if self.is_server { received } else { sent });
+        self.tracked = true;
+    }
+
+    /// Notes where the server's stream stands, so that a request which follows
+    /// no reply stays in the current turn.
+    #[inline(always)]
+    pub fn align_with(&mut self, tcp: Object) {
+        self.request_ack = if self.is_server {
+            tcp.get(Field::SndNxt)
+        } else {
+            tcp.get(Field::RcvNxt)
+        };
+    }
+
+    /// New request bytes start at `request_seq` and acknowledge `ack`. They
+    /// open a turn when the client has seen a reply since its last request.
+    #[inline(always)]
+    pub fn saw_request(&mut self, request_seq: u32, ack: u32) {
+        if ack != self.request_ack {
+            self.request_ack = ack;
+            self.turn = self.turn.wrapping_add(1);
+            self.choose(request_seq);
+        }
+    }
+
+    #[inline(always)]
+    fn choose(&mut self, request_seq: u32) {
+        let one_in = ONE_IN.get(0).copied().unwrap_or(0);
+        self.weight = if is_sampled(request_seq, one_in) {
+            one_in as u16
+        } else {
+            0
+        };
+    }
+}
+
+/// Whether the socket is a server's, if the operator named either of its ports.
+#[inline(always)]
+fn named_role(tcp: Object) -> Option<bool> {
+    let local: u16 = tcp.get(Field::LocalPort);
+    let remote = u16::from_be(tcp.get(Field::RemotePort));
+    for port in &SETTINGS.server_ports {
+        match overridden(port) {
+            0 => break,
+            port if port == local => return Some(true),
+            port if port == remote => return Some(false),
+            _ => {}
+        }
+    }
+    None
+}

@@ -1,0 +1,116 @@
+//! The cgroup v2 tree: where it is mounted, and what its paths say.
+
+use std::{
+    fs,
+    os::unix::fs::{DirEntryExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+
+/// Container runtimes name a cgroup after the container's 64-digit id, and show the first 12.
+const CONTAINER_ID_LEN: usize = 64;
+const SHORT_ID_LEN: usize = 12;
+
+#[derive(Clone, Debug)]
+pub struct Cgroups {
+    pub mount: PathBuf,
+}
+
+impl Cgroups {
+    /// Reads the mount table, since hybrid hosts mount the tree in an unusual place.
+    pub fn find() -> Result<Self> {
+        let mounts =
+            fs::read_to_string("/proc/self/mounts").context("cannot read the mount table")?;
+        let mount = mounts
+            .lines()
+            .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+                [_, mount, "cgroup2", ..] => Some(mount.replace("\\040", " ")),
+                _ => None,
+            });
+        Ok(Self {
+            mount: mount.context("no cgroup2 file system is mounted")?.into(),
+        })
+    }
+
+    /// The folder of the cgroup that the user named, or of the root.
+    pub fn resolve(&self, named: Option<&Path>) -> Result<PathBuf> {
+        let Some(named) = named else {
+            return Ok(self.mount.clone());
+        };
+        let is_cgroup = |folder: &Path| folder.join("cgroup.controllers").exists();
+        let below_mount = self.mount.join(named.strip_prefix("/").unwrap_or(named));
+        match [named.to_owned(), below_mount]
+            .into_iter()
+            .find(|folder| is_cgroup(folder))
+        {
+            Some(folder) => Ok(folder),
+            None if named.exists() => bail!("{} is not a cgroup v2 folder", named.display()),
+            None => bail!(
+                "there is no cgroup {} under {}",
+                named.display(),
+                self.mount.display()
+            ),
+        }
+    }
+
+    /// The path of cgroup `id`, if process `pid` is still there to ask.
+    pub fn path_of_process(&self, pid: u32, id: u64) -> Option<String> {
+        let listed = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+        let path = listed.lines().find_map(|line| line.strip_prefix("0::/"))?;
+        // A cgroup's id is its folder's inode number.
+        (fs::metadata(self.mount.join(path)).ok()?.ino() == id).then(|| format!("/{path}"))
+    }
+
+    /// The path of cgroup `id`, by searching the whole tree.
+    pub fn search(&self, id: u64) -> Option<String> {
+        let mut folders = vec![(self.mount.clone(), fs::metadata(&self.mount).ok()?.ino())];
+        while let Some((folder, inode)) = folders.pop() {
+            if inode == id {
+                return Some(format!(
+                    "/{}",
+                    folder.strip_prefix(&self.mount).ok()?.display()
+                ));
+            }
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let children =
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.extend(children.map(|entry| (entry.path(), entry.ino())));
+        }
+        None
+    }
+}
+
+/// The innermost systemd service or scope in a cgroup path.
+pub fn unit(path: &str) -> Option<&str> {
+    path.rsplit('/')
+        .find(|part| part.ends_with(".service") || part.ends_with(".scope"))
+}
+
+/// The short id of the innermost container in a cgroup path.
+pub fn container(path: &str) -> Option<&str> {
+    path.rsplit(|letter: char| !letter.is_ascii_hexdigit())
+        .find(|digits| digits.len() == CONTAINER_ID_LEN)
+        .map(|id| &id[..SHORT_ID_LEN])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_and_containers_are_read_from_paths_as_runtimes_write_them() {
+        let id = "0123456789abcdef".repeat(4);
+        let docker = format!("/system.slice/docker-{id}.scope");
+        let kubelet = format!("/kubepods/burstable/pod6f1c3a2e-0d5b-4c1e-9a7f-3b2d1e0c9f8a/{id}");
+        assert_eq!(container(&docker), Some("0123456789ab"));
+        assert_eq!(container(&kubelet), Some("0123456789ab"));
+        assert_eq!(unit(&kubelet), None);
+
+        let service = "/system.slice/nginx.service/workers";
+        assert_eq!(
+            (unit(service), container(service)),
+            (Some("nginx.service"), None)
+        );
+    }
+}

@@ -1,0 +1,184 @@
+//! Finds the probe's fields and hooks in the running kernel's BTF.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aya::{Btf, Endianness};
+use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
+use foldhash::HashMap;
+use narrows_agent_ebpf::layout::{Description, FIELD_COUNT, FIELDS, Layout, Location};
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// A tracepoint, and the program for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Hook {
+    pub program: &'static str,
+    pub tracepoint: &'static str,
+    /// What its absence costs, if the agent can do without it.
+    without: Option<&'static str>,
+}
+
+const HOOKS: [Hook; 4] = [
+    Hook {
+        program: "narrows_state",
+        tracepoint: "inet_sock_set_state",
+        without: None,
+    },
+    Hook {
+        program: "narrows_read",
+        tracepoint: "tcp_rcv_space_adjust",
+        without: None,
+    },
+    Hook {
+        program: "narrows_xmit",
+        tracepoint: "net_dev_start_xmit",
+        without: None,
+    },
+    Hook {
+        program: "narrows_write",
+        tracepoint: "tcp_sendmsg_locked",
+        without: Some(
+            "a write is timed by the next packet, so a wait before its first segment reads as `application`, \
+             and a socket that neither connects nor reads has no `process`",
+        ),
+    },
+];
+
+impl fmt::Display for Hook {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cost = self.without.unwrap_or("the agent cannot run");
+        write!(
+            formatter,
+            "this kernel has no {} tracepoint: {cost}",
+            self.tracepoint
+        )
+    }
+}
+
+pub struct KernelTypes {
+    pub layout: Layout,
+    pub btf: Btf,
+    present: [bool; HOOKS.len()],
+}
+
+impl KernelTypes {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let (layout, present) = look_up(bytes)?;
+        release_freed_memory();
+        for (hook, present) in HOOKS.iter().zip(present) {
+            ensure!(present || hook.without.is_some(), "{hook}");
+        }
+        let btf = Btf::parse(bytes, Endianness::default())?;
+        Ok(Self {
+            layout,
+            btf,
+            present,
+        })
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = Hook> {
+        HOOKS
+            .into_iter()
+            .zip(self.present)
+            .filter_map(|(hook, present)| present.then_some(hook))
+    }
+
+    pub fn missing_hooks(&self) -> impl Iterator<Item = Hook> {
+        HOOKS
+            .into_iter()
+            .zip(self.present)
+            .filter_map(|(hook, present)| (!present).then_some(hook))
+    }
+
+    /// Parsed BTF is larger than all else that the agent holds.
+    pub fn release(self) {
+        drop(self);
+        release_freed_memory();
+    }
+}
+
+/// glibc keeps freed small blocks unless asked.
+fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: takes no pointers, and touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+struct Bytes<'a>(&'a [u8]);
+
+impl Readable for Bytes<'_> {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
+        let bytes = self
+            .0
+            .get(offset as usize..)
+            .and_then(|rest| rest.get(..buffer.len()));
+        let bytes =
+            bytes.ok_or_else(|| btfparse::Error::new(btfparse::ErrorKind::EOF, "cut off"))?;
+        buffer.copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
+fn look_up(bytes: &[u8]) -> Result<(Layout, [bool; HOOKS.len()])> {
+    let types = TypeInformation::new(&Bytes(bytes))
+        .map_err(|error| anyhow!("it is malformed: {error:?}"))?;
+    // A function may share a structure's name, so look among structures only.
+    let mut structures = HashMap::<&str, u32>::default();
+    for (&id, variant) in types.get() {
+        if let TypeVariant::Struct(structure) = variant
+            && let Some(name) = structure.name()
+        {
+            structures.entry(name).or_insert(id);
+        }
+    }
+    let mut layout = [Location::default(); FIELD_COUNT];
+    for (location, field) in layout.iter_mut().zip(FIELDS) {
+        let id = structures.get(field.structure).context("no such structure");
+        *location = id
+            .and_then(|&id| locate(&types, id, field))
+            .with_context(|| {
+                format!(
+                    "the probe cannot read this kernel's {}.{}",
+                    field.structure, field.path
+                )
+            })?;
+    }
+    let present = HOOKS.map(|hook| {
+        types
+            .id_of(&format!("btf_trace_{}", hook.tracepoint))
+            .is_some()
+    });
+    Ok((layout, present))
+}
+
+fn locate(types: &TypeInformation, structure: u32, field: &Description) -> Result<Location> {
+    let size_of = |id: u32| types.size_of(id).map_err(|error| anyhow!("{error:?}"));
+    let whole = |offset: usize| {
+        Ok(Location {
+            offset: offset.try_into()?,
+            shift: 0,
+            mask: u8::MAX,
+        })
+    };
+    if field.path.is_empty() {
+        return whole(size_of(structure)?);
+    }
+    match types
+        .offset_of(structure, field.path)
+        .map_err(|_| anyhow!("no such member"))?
+    {
+        // On a little-endian machine, a narrower load gives the low bytes.
+        (id, Offset::ByteOffset(offset)) if size_of(id)? >= field.width => whole(offset as usize),
+        (_, Offset::BitOffsetAndSize(bit, bits)) if field.width == 1 && bit % 8 + bits <= 8 => {
+            Ok(Location {
+                offset: (bit / 8).try_into()?,
+                shift: (bit % 8) as u8,
+                mask: u8::MAX >> (8 - bits),
+            })
+        }
+        _ => bail!("it has an unexpected size"),
+    }
+}

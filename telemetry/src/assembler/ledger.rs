@@ -1,0 +1,183 @@
+//! The running account of one row: its time budget and its metrics.
+
+use super::{
+    samples::Samples,
+    wait::{Holder, Verdict},
+};
+use crate::{
+    budget::{Budget, Constraint, Phase},
+    event::SocketState,
+    record::Metrics,
+    units::{Instant, Span},
+};
+
+/// Time is charged from `start` without gaps, so the parts sum to the duration.
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    pub start: Instant,
+    pub charged_until: Instant,
+    spans: [[Span; Constraint::COUNT]; 3],
+    /// Charged as propagation since the last write. If another write follows,
+    /// the RPC was really waiting for that.
+    unproven: Span,
+    pub rtt: Samples,
+    pub bytes_in_flight: Samples,
+    pub server_delay: Samples,
+    pub client_delay: Samples,
+    pub tally: Tally,
+}
+
+/// The metrics that are a single number.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub in_tcp_queue: Span,
+    in_qdisc: Span,
+    in_pacing: Span,
+    behind_peer_window: Span,
+    behind_send_buffer: Span,
+    pub has_sent: bool,
+    pub late_ack: Option<Span>,
+    pub smallest_peer_window: Option<u32>,
+    /// As counted from segments, for when the kernel's count is not to be had.
+    pub retransmitted: u32,
+    pub delivered_bytes: u64,
+    /// The kernel's counters when the row first sent data.
+    pub baseline: Option<Counters>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Counters {
+    retransmitted: u32,
+    delivered: u32,
+    delivered_ce: u32,
+}
+
+impl From<&SocketState> for Counters {
+    fn from(socket: &SocketState) -> Self {
+        Self {
+            retransmitted: socket.retransmitted,
+            delivered: socket.delivered,
+            delivered_ce: socket.delivered_ce,
+        }
+    }
+}
+
+impl Ledger {
+    pub fn restart(&mut self, start: Instant) {
+        (self.start, self.charged_until) = (start, start);
+        self.spans = Default::default();
+        self.unproven = Span::ZERO;
+        self.tally = Tally::default();
+    }
+
+    /// Charges the time that is still open, up to `until`. Gives its length.
+    pub fn charge(&mut self, phase: Phase, constraint: Constraint, until: Instant) -> Span {
+        let span = until - self.charged_until;
+        self.spans[phase as usize][constraint as usize] += span;
+        self.charged_until = self.charged_until.max(until);
+        span
+    }
+
+    pub fn apply(&mut self, phase: Phase, verdict: Verdict, now: Instant) -> Span {
+        match verdict {
+            Verdict::Waited(constraint, holder) => {
+                let span = self.charge(phase, constraint, now);
+                match holder {
+                    Holder::Qdisc => self.tally.in_qdisc += span,
+                    Holder::Pacing => self.tally.in_pacing += span,
+                    Holder::PeerWindow => self.tally.behind_peer_window += span,
+                    Holder::SendBuffer => self.tally.behind_send_buffer += span,
+                    Holder::Other => {}
+                }
+                span
+            }
+            Verdict::InFlight {
+                clear_by,
+                delivered_by,
+            } => {
+                let propagation = self.charge(phase, Constraint::Delay, clear_by);
+                self.unproven += propagation;
+                propagation + self.charge(phase, Constraint::Bandwidth, delivered_by)
+            }
+            Verdict::Undecided => Span::ZERO,
+        }
+    }
+
+    /// The sender has more after all: its pause is charged to `cause`.
+    pub fn resume(&mut self, phase: Phase, cause: Constraint, now: Instant) {
+        let spans = &mut self.spans[phase as usize];
+        let moved = std::mem::take(&mut self.unproven).min(spans[Constraint::Delay as usize]);
+        spans[Constraint::Delay as usize] = spans[Constraint::Delay as usize] - moved;
+        spans[cause as usize] += moved;
+        let waited = moved + self.charge(phase, cause, now);
+        if cause == Constraint::RemoteHost {
+            self.tally.behind_peer_window += waited;
+        }
+        self.tally.late_ack = None;
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::round(&self.spans)
+    }
+
+    /// The metrics of sending, which took place in `phase`. `unseen_packets`
+    /// were acknowledged after `socket` was read.
+    pub fn sender_metrics(
+        &mut self,
+        phase: Phase,
+        socket: Option<&SocketState>,
+        mss: u32,
+        unseen_packets: u32,
+    ) -> Metrics {
+        let tally = self.tally;
+        let sending = self.spans[phase as usize]
+            .iter()
+            .map(|span| span.0)
+            .sum::<u64>();
+        let share = |part: Span| (sending > 0).then(|| (part.0 as f32 / sending as f32).min(1.0));
+        let mut metrics = Metrics {
+            rtt_us: self.rtt.take(),
+            bytes_in_flight: self.bytes_in_flight.take(),
+            server_delay_us: self.server_delay.take(),
+            client_delay_us: self.client_delay.take(),
+            late_ack_us: tally.late_ack.map(micros),
+            peer_window_bytes: tally.smallest_peer_window,
+            rwnd_limited_share: tally
+                .smallest_peer_window
+                .and(share(tally.behind_peer_window)),
+            ..Metrics::default()
+        };
+        match (socket, tally.baseline) {
+            (Some(socket), Some(baseline)) => {
+                let (packets, interval) = socket.rate_sample;
+                let bits = f64::from(packets) * f64::from(socket.mss) * 8.0;
+                let has_rate = packets > 0 && interval > Span::ZERO;
+                metrics.delivery_rate_bps = has_rate.then(|| (bits / interval.as_secs()) as u64);
+                metrics.delivery_rate_app_limited = has_rate.then_some(socket.rate_app_limited);
+                metrics.pacing_rate_bps = socket.pacing_rate.checked_mul(8);
+                metrics.cwnd_packets = Some(socket.cwnd_packets);
+                metrics.tcp_queueing_latency_us = Some(micros(tally.in_tcp_queue));
+                metrics.pacing_latency_us = Some(micros(tally.in_pacing));
+                metrics.rate_limit_latency_us = Some(micros(tally.in_qdisc));
+                metrics.sndbuf_limited_share = share(tally.behind_send_buffer);
+                metrics.retransmitted_packets =
+                    Some(socket.retransmitted.wrapping_sub(baseline.retransmitted));
+                let delivered = socket.delivered.wrapping_sub(baseline.delivered);
+                metrics.delivered_packets = Some(delivered.saturating_add(unseen_packets));
+                metrics.ce_marked_packets =
+                    Some(socket.delivered_ce.wrapping_sub(baseline.delivered_ce));
+            }
+            (None, _) if sending > 0 => {
+                metrics.retransmitted_packets = Some(tally.retransmitted);
+                metrics.delivered_packets =
+                    u32::try_from(tally.delivered_bytes.div_ceil(mss.into())).ok();
+            }
+            _ => {}
+        }
+        metrics
+    }
+}
+
+pub(super) fn micros(span: Span) -> u32 {
+    u32::try_from(span.as_micros()).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,135 @@
+//! Turns the events of many connections into one record per RPC.
+//!
+//! An RPC is one turn of a connection: bytes from the client, then bytes back.
+//! A turn opens with new request bytes that acknowledge more of the server's
+//! stream than the last request did. Both ends see the same numbers, so they
+//! cut the same turns.
+//!
+//! Memory is bounded per connection, and the number of connections is too.
+//! Events must be in order within a connection; between connections any order will do.
+
+mod connection;
+mod ending;
+mod flight;
+mod flow;
+mod handshake;
+mod incoming;
+mod ledger;
+mod outgoing;
+mod path;
+mod samples;
+mod setup;
+mod turn;
+mod wait;
+
+use std::{cell::Cell, collections::hash_map::Entry, net::IpAddr, rc::Rc};
+
+use foldhash::HashMap;
+
+use self::{
+    connection::{Connection, Output},
+    path::{Destination, Path},
+};
+use crate::{
+    event::{Event, EventKind},
+    record::Record,
+    units::Instant,
+};
+
+/// What the assembler had to leave out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Overflow {
+    /// Connections that opened while the table was full.
+    pub connections: u64,
+    /// Events of connections that are not in the table.
+    pub events: u64,
+}
+
+pub struct Assembler {
+    connections: HashMap<u64, Box<Connection>>,
+    destinations: HashMap<(Option<u32>, IpAddr, IpAddr), Rc<Cell<Destination>>>,
+    max_connections: usize,
+    overflow: Overflow,
+    output: Output,
+}
+
+impl Assembler {
+    pub fn new(max_connections: usize) -> Self {
+        Self {
+            connections: HashMap::default(),
+            destinations: HashMap::default(),
+            max_connections,
+            overflow: Overflow::default(),
+            output: Output::default(),
+        }
+    }
+
+    /// Says how many nanoseconds after 1970 the events' clock read zero.
+    pub fn set_clock_origin(&mut self, unix_ns: i64) {
+        self.output.clock_origin_ns = unix_ns;
+    }
+
+    pub fn observe(&mut self, event: &Event<'_>) {
+        let has_room = self.connections.len() < self.max_connections;
+        match (self.connections.entry(event.connection), event.kind) {
+            (Entry::Occupied(entry), EventKind::Closed(_)) => {
+                entry.remove().observe(event, &mut self.output);
+            }
+            (Entry::Occupied(mut entry), _) => entry.get_mut().observe(event, &mut self.output),
+            (Entry::Vacant(entry), EventKind::Open(endpoints)) if has_room => {
+                let path = Path::new(Rc::clone(
+                    self.destinations
+                        .entry(endpoints.destination())
+                        .or_default(),
+                ));
+                entry.insert(Box::new(Connection::new(event, *endpoints, path)));
+            }
+            (Entry::Vacant(_), EventKind::Open(_)) => self.overflow.connections += 1,
+            (Entry::Vacant(_), _) => self.overflow.events += 1,
+        }
+    }
+
+    /// Writes out turns that have gone quiet or run long, and forgets idle
+    /// connections. Call it a few times a second, once all events before `now` are in.
+    pub fn tick(&mut self, now: Instant) {
+        self.connections
+            .retain(|_, connection| connection.tick(now, &mut self.output));
+        let crowded = self.destinations.len() > self.max_connections;
+        self.destinations.retain(|_, destination| {
+            Rc::strong_count(destination) > 1 || !(crowded || destination.get().is_stale(now))
+        });
+    }
+
+    /// Some events were lost, and nothing says whose: flags every open turn.
+    pub fn events_were_lost(&mut self) {
+        for connection in self.connections.values_mut() {
+            connection.flag_loss();
+        }
+    }
+
+    /// Recording has ended: writes out every turn as it stands.
+    pub fn finish(&mut self, now: Instant) {
+        let mut connections: Vec<_> = self.connections.drain().collect();
+        connections.sort_unstable_by_key(|(id, _)| *id);
+        for (_, mut connection) in connections {
+            connection.stop(now, &mut self.output);
+        }
+    }
+
+    /// The finished records, for the caller to drain.
+    pub fn records(&mut self) -> &mut Vec<Record> {
+        &mut self.output.records
+    }
+
+    pub fn overflow(&self) -> Overflow {
+        self.overflow
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.connections.len()
+    }
+
+    pub fn knows(&self, connection: u64) -> bool {
+        self.connections.contains_key(&connection)
+    }
+}

@@ -1,0 +1,279 @@
+//! The direction in which this host sends: how far its bytes have got, and
+//! what each ACK says about the path.
+
+use super::{
+    flight::Flight,
+    path::{Path, Trust},
+};
+use crate::{
+    budget::Constraint,
+    event::{Qdisc, Segment, SocketState, TcpFlags},
+    units::{Instant, Position, Seq, Span},
+};
+
+/// Ethernet's, with timestamps. Used until the kernel or a SYN says otherwise.
+pub(super) const USUAL_MSS: u32 = 1_448;
+
+/// `acked <= on_wire <= sent <= written` always holds.
+#[derive(Debug)]
+pub(super) struct Outgoing {
+    pub acked: Position,
+    pub on_wire: Position,
+    pub sent: Position,
+    pub written: Position,
+    /// A write has begun whose size is not yet known.
+    pub writing: bool,
+    pub fin: Option<Position>,
+    pub window_edge: Option<Position>,
+    pub mss: u32,
+    pub flight: Flight,
+    /// Whether qdisc exits are reported. In a capture or a tunnel they are not.
+    sees_qdisc: bool,
+    saw_exit: bool,
+    /// The qdisc that last held data, and when it let it go.
+    pub last_qdisc: Option<(Qdisc, Instant)>,
+    /// Loss is being repaired until this much is acknowledged.
+    recovery_end: Position,
+    pub lost_at: Option<Instant>,
+    pub progress_at: Instant,
+    /// The time between the last two ACKs of new data.
+    ack_spacing: Span,
+    /// When pacing will let the next segment go.
+    pub paced_until: Instant,
+    /// The last queue or window seen to hold this connection's data, and when.
+    pub bottleneck: Option<(Constraint, Instant)>,
+    /// The last ACK left data unacknowledged that a clear path would have delivered.
+    pub backed_up: bool,
+    /// The peer's window has filled since this was last cleared.
+    pub window_filled: bool,
+    /// The last new segment was short, as the end of a write is.
+    pub ended_short: bool,
+}
+
+/// What an ACK of new data showed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ack {
+    /// A round trip that belongs in the RPC's RTT statistics.
+    pub rtt: Option<Span>,
+    /// The peer may have sat on it, so the data may have arrived much earlier.
+    pub maybe_held: bool,
+    /// It came about one delayed-ACK timer late.
+    pub by_timer: bool,
+}
+
+/// The sending side as it stood before an event.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Standing {
+    pub unsent: u64,
+    pub writing: bool,
+    pub in_qdisc: bool,
+    pub unacked: u64,
+    pub window_room: Option<u64>,
+    pub recovering: bool,
+    pub oldest_left_at: Option<Instant>,
+    pub newest_left_at: Option<Instant>,
+    /// When the next ACK is due, if ACKs keep their pace.
+    pub next_ack_at: Instant,
+}
+
+impl Outgoing {
+    pub fn new(acked: Seq, sent: Seq, sees_qdisc: bool) -> Self {
+        let acked = Position::first(acked);
+        let sent = acked.nearest(sent).max(acked);
+        Self {
+            acked,
+            on_wire: sent,
+            sent,
+            written: sent,
+            writing: false,
+            fin: None,
+            window_edge: None,
+            mss: USUAL_MSS,
+            flight: Flight::default(),
+            sees_qdisc,
+            saw_exit: false,
+            last_qdisc: None,
+            recovery_end: acked,
+            lost_at: None,
+            progress_at: Instant::default(),
+            ack_spacing: Span::ZERO,
+            paced_until: Instant::default(),
+            bottleneck: None,
+            backed_up: false,
+            window_filled: false,
+            ended_short: false,
+        }
+    }
+
+    /// Places a sequence number, which counts a FIN as a byte, in the data.
+    pub fn locate(&self, seq: Seq) -> Position {
+        let position = self.sent.nearest(seq);
+        self.fin.map_or(position, |fin| position.min(fin))
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing {
+            unsent: self.written - self.sent,
+            writing: self.writing,
+            in_qdisc: self.on_wire < self.sent,
+            unacked: self.sent - self.acked,
+            window_room: self.window_edge.map(|edge| edge - self.sent),
+            recovering: self.recovering(),
+            oldest_left_at: self.flight.oldest(),
+            newest_left_at: self.flight.newest(),
+            next_ack_at: self.progress_at + self.ack_spacing,
+        }
+    }
+
+    fn recovering(&self) -> bool {
+        self.acked < self.recovery_end || self.flight.has_holes()
+    }
+
+    /// Of the bytes before `end`, those that the peer has not said it holds.
+    pub fn bytes_in_flight(&self, end: Position) -> u64 {
+        (end - self.acked).saturating_sub(self.flight.sacked_bytes())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.acked == self.written
+    }
+
+    /// Takes in what the kernel knows that no event has told: prompt exits from
+    /// the qdisc, and lost ACKs. Sends and writes are left to the caller.
+    pub fn catch_up(&mut self, state: &SocketState, now: Instant) {
+        self.mss = state.mss.max(1);
+        let on_wire = self.locate(state.on_wire).min(self.sent);
+        self.saw_exit |= on_wire > self.on_wire;
+        self.sees_qdisc |= on_wire > self.on_wire;
+        self.on_wire = self.on_wire.max(on_wire);
+        let acked = self.locate(state.acked).min(self.sent);
+        if acked > self.acked {
+            self.advance(acked, now);
+            self.flight.acknowledge(acked);
+        }
+        if self.window_edge.is_none() {
+            self.window_edge = Some(acked + state.peer_window);
+        }
+    }
+
+    /// Accounts for data that was sent unseen.
+    pub fn assume_sent(&mut self, end: Position, now: Instant) {
+        self.flight.push(end, now, false);
+        (self.sent, self.on_wire) = (end, end);
+        self.written = self.written.max(end);
+        self.writing = false;
+    }
+
+    pub fn send(&mut self, end: Position, len: u32, state: Option<&SocketState>, now: Instant) {
+        self.flight.push(end, now, true);
+        self.sent = end;
+        self.written = self.written.max(end);
+        self.writing = false;
+        self.ended_short = !len.is_multiple_of(self.mss);
+        if !self.sees_qdisc {
+            self.on_wire = end;
+        }
+        self.note_window();
+        if let Some(state) = state.filter(|state| state.paced) {
+            let gap = (u64::from(len) * 1_000_000_000).checked_div(state.pacing_rate);
+            self.paced_until = now + Span(gap.unwrap_or_default());
+        }
+    }
+
+    pub fn resend(&mut self, start: Position, end: Position, now: Instant) {
+        self.flight.resent(start, end);
+        self.lost_at = Some(now);
+        if self.acked >= self.recovery_end {
+            self.recovery_end = self.sent;
+        }
+    }
+
+    pub fn dequeue(&mut self, end: Position, qdisc: Qdisc, now: Instant) {
+        (self.sees_qdisc, self.saw_exit) = (true, true);
+        self.last_qdisc = Some((qdisc, now));
+        if end > self.on_wire {
+            self.flight.dequeued(self.on_wire, end.min(self.sent), now);
+            self.on_wire = end.min(self.sent);
+        }
+    }
+
+    /// Takes in the ACK, window and SACK blocks of a segment from the peer.
+    pub fn acknowledge(&mut self, segment: &Segment, path: &mut Path, now: Instant) -> Option<Ack> {
+        let ack = self.locate(segment.ack);
+        if ack < self.acked || ack > self.sent {
+            return None;
+        }
+        let was_recovering = self.recovering();
+        let newly_acked = ack - self.acked;
+        let squeezed = self.window_filled;
+        self.window_edge = segment.window.map(|window| ack + window);
+        self.note_window();
+        for &(start, end) in segment.options.sack() {
+            let (start, end) = (self.locate(start).max(ack), self.locate(end).min(self.sent));
+            if start < end {
+                self.flight.sack(start, end);
+            }
+        }
+        if newly_acked == 0 {
+            return None;
+        }
+        let exit_missed = ack > self.on_wire && self.saw_exit;
+        self.advance(ack, now);
+        let covered = self.flight.acknowledge(ack).filter(|_| !exit_missed);
+        let Some(covered) = covered.filter(|_| !was_recovering && !self.flight.has_holes()) else {
+            return Some(Ack {
+                rtt: None,
+                maybe_held: false,
+                by_timer: false,
+            });
+        };
+
+        // A receiver acknowledges all that it has, however late. So data that
+        // is old and still unacknowledged is in the network: proof of a queue.
+        let oldest = self.flight.oldest().filter(|_| self.acked < self.on_wire);
+        self.backed_up = oldest.is_some_and(|left_at| path.shows_queue(now - left_at));
+        if self.backed_up {
+            self.bottleneck = Some((Constraint::Bandwidth, now));
+        }
+
+        // RFC 9293 lets a receiver wait for a second full segment, and Linux
+        // also waits while it cannot open its window.
+        let rtt = now - covered.left_at;
+        let maybe_held = !self.backed_up && (squeezed || newly_acked < 2 * u64::from(self.mss));
+        let by_timer = maybe_held && path.is_timer(rtt, now);
+        let carried = segment.len > 0 || segment.flags.intersects(TcpFlags::FIN | TcpFlags::RST);
+        let trust = match maybe_held {
+            false => Trust::Prompt,
+            true if by_timer || carried || squeezed => Trust::Held,
+            true => Trust::MaybeHeld,
+        };
+        path.sample(rtt, trust, now);
+        let is_round_trip = covered.whole && !by_timer && !(maybe_held && carried);
+        Some(Ack {
+            rtt: is_round_trip.then_some(rtt),
+            maybe_held,
+            by_timer,
+        })
+    }
+
+    fn advance(&mut self, ack: Position, now: Instant) {
+        // The kernel may skip a hook now and then. One that has never fired never will.
+        if ack > self.on_wire {
+            self.sees_qdisc = self.saw_exit;
+            self.on_wire = if self.saw_exit { ack } else { self.sent };
+        }
+        let in_flight_since = self.flight.oldest().unwrap_or(now);
+        self.ack_spacing = if in_flight_since < self.progress_at {
+            now - self.progress_at
+        } else {
+            Span::ZERO
+        };
+        self.acked = ack;
+        self.progress_at = now;
+    }
+
+    fn note_window(&mut self) {
+        let room = self.window_edge.map(|edge| edge - self.sent);
+        self.window_filled |= room.is_some_and(|room| room < u64::from(self.mss));
+    }
+}

@@ -1,0 +1,132 @@
+//! What round trips say about the path to a peer.
+
+use std::{cell::Cell, rc::Rc};
+
+use crate::units::{Instant, Span};
+
+/// A wait beyond the minimum RTT counts as a queue when it passes this plus a
+/// quarter of that minimum. Less is the jitter of hosts and offloads.
+const QUEUE_FLOOR: Span = Span::micros(100);
+
+/// Delayed-ACK timers run 40 ms or more on Linux, Windows and the BSDs, less a tick.
+const ACK_TIMER: Span = Span::millis(35);
+
+/// A queue comes and goes, so an RTT older than this says nothing about it.
+const RECENT_FOR: Span = Span::secs(2);
+
+/// A route can get longer. A path that stays full for this long passes for one.
+const MINIMUM_FOR: Span = Span::secs(30 * 60);
+
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    rtt: Span,
+    at: Instant,
+}
+
+/// Shared by the connections to one destination, since a new connection
+/// inherits a standing queue and could not tell it from distance.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Destination {
+    minimum: Option<Reading>,
+    recent: Option<Reading>,
+}
+
+impl Destination {
+    pub fn is_stale(&self, now: Instant) -> bool {
+        self.minimum
+            .is_none_or(|minimum| now - minimum.at > MINIMUM_FOR)
+    }
+}
+
+/// How far a round trip can be put down to the path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trust {
+    /// The peer had to answer at once.
+    Prompt,
+    /// The peer was free to hold its ACK, and sent it alone.
+    MaybeHeld,
+    /// The ACK waited for something else to carry it: only an upper bound.
+    Held,
+}
+
+#[derive(Debug)]
+pub(super) struct Path {
+    destination: Rc<Cell<Destination>>,
+    recent: Option<Reading>,
+    previous_sample: Option<Span>,
+    /// This connection's own minimum.
+    own_minimum: Option<Span>,
+}
+
+impl Path {
+    pub fn new(destination: Rc<Cell<Destination>>) -> Self {
+        Self {
+            destination,
+            recent: None,
+            previous_sample: None,
+            own_minimum: None,
+        }
+    }
+
+    pub fn minimum(&self) -> Option<Span> {
+        self.destination.get().minimum.map(|minimum| minimum.rtt)
+    }
+
+    pub fn own_minimum(&self) -> Option<Span> {
+        self.own_minimum
+    }
+
+    /// The best guess at a round trip that starts now.
+    pub fn recent(&self, now: Instant) -> Option<Span> {
+        let fresh = |reading: &Reading| now - reading.at < RECENT_FOR + reading.rtt;
+        let shared = || self.destination.get().recent.filter(fresh);
+        let recent = self.recent.filter(fresh).or_else(shared);
+        recent.map(|reading| reading.rtt).or(self.minimum())
+    }
+
+    pub fn shows_queue(&self, rtt: Span) -> bool {
+        self.minimum()
+            .is_some_and(|minimum| rtt > minimum + Span(minimum.0 / 4) + QUEUE_FLOOR)
+    }
+
+    pub fn has_queue(&self, now: Instant) -> bool {
+        self.recent(now).is_some_and(|rtt| self.shows_queue(rtt))
+    }
+
+    /// Whether an ACK this late looks like the work of the peer's timer.
+    pub fn is_timer(&self, rtt: Span, now: Instant) -> bool {
+        self.recent(now)
+            .is_some_and(|recent| rtt >= recent + ACK_TIMER)
+    }
+
+    /// The minimum RTT is no more than this.
+    pub fn bound(&mut self, rtt: Span, now: Instant) {
+        self.own_minimum = Some(self.own_minimum.map_or(rtt, |own| own.min(rtt)));
+        let mut destination = self.destination.get();
+        let lower = destination.minimum.is_none_or(|minimum| rtt <= minimum.rtt);
+        if lower || destination.is_stale(now) {
+            destination.minimum = Some(Reading { rtt, at: now });
+            self.destination.set(destination);
+        }
+    }
+
+    pub fn sample(&mut self, rtt: Span, trust: Trust, now: Instant) {
+        let believed = match trust {
+            Trust::Prompt => Some(rtt),
+            // One slow ACK may be a busy peer. Two in a row are a queue.
+            Trust::MaybeHeld => Some(self.previous_sample.map_or(rtt, |last| last.min(rtt))),
+            Trust::Held => self.recent(now).filter(|&recent| rtt < recent).map(|_| rtt),
+        };
+        if trust != Trust::Held {
+            self.previous_sample = Some(rtt);
+        }
+        self.bound(rtt, now);
+        if let Some(rtt) = believed {
+            self.recent = Some(Reading { rtt, at: now });
+            self.destination.set(Destination {
+                recent: self.recent,
+                ..self.destination.get()
+            });
+        }
+    }
+}

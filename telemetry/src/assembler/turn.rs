@@ -1,0 +1,113 @@
+//! One turn of a connection. It becomes one row, or several pieces under one id.
+
+use super::ledger::Ledger;
+use crate::{
+    event::Sampling,
+    record::{Flags, Kind},
+    units::{Instant, Position, Seq, Span},
+};
+
+/// A turn that has been answered and is then silent for this long is written out.
+pub(super) const QUIET: Span = Span::secs(1);
+
+/// A turn is written in pieces of this length, so that a stuck one shows while
+/// it is stuck. Data that comes after a longer silence is no longer its answer.
+pub(super) const PIECE: Span = Span::secs(10);
+
+#[derive(Debug)]
+pub(super) struct Turn {
+    pub number: u32,
+    pub piece: u32,
+    pub weight: u32,
+    pub flags: Flags,
+    /// The raw numbers at which the whole turn's messages start.
+    pub request_seq: Seq,
+    pub response_seq: Seq,
+    /// Where the current piece's bytes start.
+    pub request_start: Position,
+    pub response_start: Position,
+    /// How much of the server's stream the request had seen.
+    pub request_ack: Option<Position>,
+    pub began: Instant,
+    pub last_request_at: Option<Instant>,
+    pub responding: bool,
+    /// A request and a response were on their way at once.
+    pub overlapped: bool,
+    /// The current piece follows a long silence.
+    pub detached: bool,
+    /// `None` once written out, until more data comes.
+    pub ledger: Option<Box<Ledger>>,
+    written_until: Instant,
+}
+
+impl Turn {
+    pub fn new(
+        sampling: Sampling,
+        (request_start, response_start): (Position, Position),
+        start: Instant,
+        mut ledger: Box<Ledger>,
+    ) -> Self {
+        ledger.restart(start);
+        Self {
+            number: sampling.turn,
+            piece: 0,
+            weight: sampling.weight,
+            flags: Flags::empty(),
+            request_seq: request_start.seq(),
+            response_seq: response_start.seq(),
+            request_start,
+            response_start,
+            request_ack: None,
+            began: start,
+            last_request_at: None,
+            responding: false,
+            overlapped: false,
+            detached: false,
+            ledger: Some(ledger),
+            written_until: start,
+        }
+    }
+
+    /// The ledger of the current piece, which data at `now` starts if need be.
+    pub fn reopen(&mut self, now: Instant) -> &mut Ledger {
+        self.ledger.get_or_insert_with(|| {
+            self.detached |= now - self.written_until > PIECE;
+            let mut ledger = Box::<Ledger>::default();
+            ledger.restart(if self.detached {
+                now
+            } else {
+                self.written_until
+            });
+            ledger
+        })
+    }
+
+    /// The current piece has been written, and the next starts at these positions.
+    pub fn advance(&mut self, (request, response): (Position, Position)) {
+        self.piece += 1;
+        self.request_start = self.request_start.max(request);
+        self.response_start = self.response_start.max(response);
+        if let Some(ledger) = &mut self.ledger {
+            self.written_until = ledger.charged_until;
+            ledger.restart(self.written_until);
+        }
+    }
+
+    /// The client has kept sending, and expects nothing back.
+    pub fn is_one_way(&self) -> bool {
+        !self.responding
+            && self
+                .last_request_at
+                .is_some_and(|at| at - self.began > QUIET)
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.detached || self.last_request_at.is_none() || self.is_one_way() {
+            Kind::Stream
+        } else if self.overlapped {
+            Kind::Multiplexed
+        } else {
+            Kind::Rpc
+        }
+    }
+}

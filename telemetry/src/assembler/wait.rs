@@ -1,0 +1,261 @@
+//! Why a sender waited between two events: the heart of the time budget.
+//!
+//! The rules go in the order of `docs/constraints.md`, which gives the reasons.
+//! They judge an interval by how things stood at its start and by the event
+//! that ended it, since the thing that was awaited is the thing that comes.
+
+use super::{
+    outgoing::{Ack, Outgoing, Standing},
+    path::Path,
+};
+use crate::{
+    budget::Constraint,
+    event::{Qdisc, SocketState},
+    units::{Instant, Span},
+};
+
+/// A pacing qdisc that lets a packet out later than this was busy with others.
+const PACER_SLACK: Span = Span::millis(1);
+
+/// BBR cycles its pacing rate down to 0.75 of its estimate, which a cap sets.
+const NEAR_PACING_LIMIT: f64 = 0.7;
+
+/// How long a loss or a queue goes on explaining a window or a pacing rate:
+/// this, or [`MEMORY_ROUND_TRIPS`] if that is longer.
+const MEMORY: Span = Span::secs(2);
+const MEMORY_ROUND_TRIPS: u64 = 30;
+
+/// In a capture, data sent this soon after an ACK was waiting for it.
+const ACK_CLOCKED: Span = Span::millis(1);
+
+/// The event that ended an interval.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Ending {
+    Ack(Ack),
+    Retransmission,
+    Dequeue {
+        due: Instant,
+        qdisc: Qdisc,
+    },
+    /// New data, a write, a duplicate ACK, a window update, or the clock.
+    Other,
+}
+
+/// Where the bytes were. The queueing metrics come from this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holder {
+    Qdisc,
+    Pacing,
+    PeerWindow,
+    SendBuffer,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Waited(Constraint, Holder),
+    /// All was sent. It was propagation until `clear_by`, and a queue from then
+    /// until `delivered_by`. What follows depends on whether more is written.
+    InFlight {
+        clear_by: Instant,
+        delivered_by: Instant,
+    },
+    /// A later event will tell.
+    Undecided,
+}
+
+pub(super) struct Interval<'a> {
+    pub from: Instant,
+    pub to: Instant,
+    pub before: &'a Standing,
+    pub ending: Ending,
+    pub outgoing: &'a Outgoing,
+    pub path: &'a Path,
+    pub socket: Option<&'a SocketState>,
+}
+
+impl Interval<'_> {
+    pub fn judge(&self) -> Verdict {
+        let before = self.before;
+        let recovering = before.unacked > 0
+            && (before.recovering || self.socket.is_some_and(|socket| socket.recovering));
+        match self.ending {
+            Ending::Dequeue { due, qdisc } => self.in_qdisc(due, qdisc),
+            Ending::Retransmission => self.recovery(),
+            // Only the exit says what kind of qdisc it was.
+            _ if before.in_qdisc && self.outgoing.on_wire < self.outgoing.sent => {
+                Verdict::Undecided
+            }
+            Ending::Ack(Ack { rtt: None, .. })
+                if before.in_qdisc
+                    && let Some(qdisc) = self.busy_qdisc() =>
+            {
+                self.in_qdisc(self.to, qdisc)
+            }
+            _ if recovering => self.recovery(),
+            _ if before.unsent > 0 || before.writing => self.backlog(),
+            _ if before.unacked == 0 => Verdict::Undecided,
+            _ if self.send_buffer_full() && !self.path_is_full() => {
+                Verdict::Waited(Constraint::LocalHost, Holder::SendBuffer)
+            }
+            _ => self.in_flight(),
+        }
+    }
+
+    /// While ACKs keep coming through a standing queue, the bottleneck is busy
+    /// and repairs cost nothing extra. Any other recovery is time lost.
+    fn recovery(&self) -> Verdict {
+        let round_trip = self.path.recent(self.to).unwrap_or_default();
+        let link_busy = self.outgoing.backed_up && self.to - self.from < Span(round_trip.0 / 2);
+        let constraint = if link_busy {
+            Constraint::Bandwidth
+        } else {
+            Constraint::Loss
+        };
+        Verdict::Waited(constraint, Holder::Other)
+    }
+
+    fn in_qdisc(&self, due: Instant, qdisc: Qdisc) -> Verdict {
+        match qdisc {
+            Qdisc::Shaper => Verdict::Waited(Constraint::RateLimiter, Holder::Qdisc),
+            Qdisc::Pacer if self.to - due < PACER_SLACK => self.pacing(),
+            Qdisc::Pacer | Qdisc::Queue => Verdict::Waited(Constraint::Bandwidth, Holder::Qdisc),
+        }
+    }
+
+    /// Written bytes waited in TCP's own queue.
+    fn backlog(&self) -> Verdict {
+        let before = self.before;
+        let mss = u64::from(self.outgoing.mss);
+        let next = before.unsent.clamp(1, mss);
+        let window_room = before.window_room.unwrap_or(u64::MAX);
+        let cwnd = self
+            .socket
+            .map_or(u64::MAX, |socket| u64::from(socket.cwnd_packets) * mss);
+        let cwnd_room = cwnd.saturating_sub(before.unacked);
+        let pacing = cwnd_room >= next && self.outgoing.paced_until > self.from;
+        let awaited_ack = matches!(self.ending, Ending::Ack(_));
+
+        // With room for only part of an offloaded segment, TCP waits for more.
+        let deferred = awaited_ack && !pacing && window_room < cwnd_room.min(before.unsent);
+        if window_room < next || deferred {
+            let window_is_queued = before.unacked > 0 && awaited_ack && self.outgoing.backed_up;
+            let constraint = if window_is_queued {
+                Constraint::Bandwidth
+            } else {
+                Constraint::RemoteHost
+            };
+            return Verdict::Waited(constraint, Holder::PeerWindow);
+        }
+        if pacing {
+            return self.pacing();
+        }
+        let constraint = match self.ending {
+            Ending::Ack(ack) if ack.by_timer => Constraint::RemoteHost,
+            _ if self.path_is_full() => Constraint::Bandwidth,
+            // Nagle's algorithm holds a small write for one round trip.
+            Ending::Ack(_) if cwnd_room >= mss && before.unsent < mss => Constraint::Delay,
+            _ if awaited_ack || cwnd_room < next => self.small_window(),
+            // The write is under way, or corked until the next.
+            _ if before.unsent < mss => Constraint::Application,
+            _ => Constraint::LocalHost,
+        };
+        Verdict::Waited(constraint, Holder::Other)
+    }
+
+    fn pacing(&self) -> Verdict {
+        let capped = |socket: &SocketState| {
+            socket.pacing_rate as f64 >= NEAR_PACING_LIMIT * socket.pacing_limit as f64
+        };
+        let constraint = match self.socket {
+            Some(socket) if capped(socket) => Constraint::RateLimiter,
+            _ if self.path_is_full() => Constraint::Bandwidth,
+            Some(socket) if socket.starting_up => Constraint::CongestionControl,
+            // The rate has found its plateau, and keeps the bottleneck busy
+            // with next to no queue.
+            _ => self.known_bottleneck().unwrap_or_else(|| {
+                if self.lost_lately() {
+                    Constraint::Loss
+                } else {
+                    Constraint::Bandwidth
+                }
+            }),
+        };
+        Verdict::Waited(constraint, Holder::Pacing)
+    }
+
+    /// The congestion window was the limit, on a path with room.
+    fn small_window(&self) -> Constraint {
+        if self.lost_lately() {
+            Constraint::Loss
+        } else {
+            Constraint::CongestionControl
+        }
+    }
+
+    fn in_flight(&self) -> Verdict {
+        let before = self.before;
+        let maybe_held = match self.ending {
+            Ending::Ack(ack) => ack.maybe_held,
+            _ => before.unacked < 2 * u64::from(self.outgoing.mss) || self.outgoing.window_filled,
+        };
+        let predicted = before.newest_left_at.zip(self.path.recent(self.to));
+        let delivered_by = match predicted.filter(|_| maybe_held) {
+            Some((left_at, round_trip)) => {
+                (left_at + round_trip).max(before.next_ack_at).min(self.to)
+            }
+            None => self.to,
+        };
+        let clear_by = match before.oldest_left_at.zip(self.path.minimum()) {
+            Some((left_at, minimum)) if self.path_is_full() => left_at + minimum,
+            _ => delivered_by,
+        };
+        Verdict::InFlight {
+            clear_by: clear_by.min(delivered_by),
+            delivered_by,
+        }
+    }
+
+    /// Why a sender that seemed to have finished had not, now that it goes on.
+    pub fn cause_of_pause(&self, has_unread: bool) -> Constraint {
+        match self.socket {
+            Some(_) if has_unread || self.send_buffer_full() => Constraint::LocalHost,
+            Some(_) => Constraint::Application,
+            // A capture shows no writes, so it goes by the shape of the traffic.
+            None if self.outgoing.window_filled => Constraint::RemoteHost,
+            None if self.outgoing.ended_short => Constraint::Application,
+            None if self.path_is_full() => Constraint::Bandwidth,
+            None if self.to - self.outgoing.progress_at < ACK_CLOCKED => self.small_window(),
+            None => Constraint::Unknown,
+        }
+    }
+
+    fn path_is_full(&self) -> bool {
+        let sending = self.before.unacked > 0;
+        sending && (self.outgoing.backed_up || self.path.has_queue(self.to))
+    }
+
+    fn send_buffer_full(&self) -> bool {
+        self.socket.is_some_and(|socket| socket.send_buffer_full)
+    }
+
+    /// The qdisc that has lately held data, for when an exit from it was missed.
+    fn busy_qdisc(&self) -> Option<Qdisc> {
+        let (qdisc, at) = self.outgoing.last_qdisc?;
+        (at >= self.before.newest_left_at?).then_some(qdisc)
+    }
+
+    fn known_bottleneck(&self) -> Option<Constraint> {
+        let (constraint, at) = self.outgoing.bottleneck?;
+        self.remembers(at).then_some(constraint)
+    }
+
+    fn lost_lately(&self) -> bool {
+        self.outgoing.lost_at.is_some_and(|at| self.remembers(at))
+    }
+
+    fn remembers(&self, at: Instant) -> bool {
+        let round_trip = self.path.recent(self.to).unwrap_or_default();
+        self.to - at < MEMORY.max(Span(round_trip.0.saturating_mul(MEMORY_ROUND_TRIPS)))
+    }
+}

@@ -1,0 +1,159 @@
+//! The time budget: each instant of an RPC is charged to exactly one constraint.
+
+use std::{fmt, ops::Index};
+
+use crate::units::Span;
+
+/// Rises when a change to the rules would charge the same events differently.
+pub const RULES_VERSION: u32 = 1;
+
+/// What an RPC was waiting for. "Local" is the host that recorded it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Constraint {
+    Application,
+    LocalHost,
+    RateLimiter,
+    CongestionControl,
+    Bandwidth,
+    Loss,
+    RemoteHost,
+    Delay,
+    Unknown,
+}
+
+impl Constraint {
+    pub const COUNT: usize = 9;
+    pub const ALL: [Self; Self::COUNT] = [
+        Self::Application,
+        Self::LocalHost,
+        Self::RateLimiter,
+        Self::CongestionControl,
+        Self::Bandwidth,
+        Self::Loss,
+        Self::RemoteHost,
+        Self::Delay,
+        Self::Unknown,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Application => "application",
+            Self::LocalHost => "local-host",
+            Self::RateLimiter => "rate-limiter",
+            Self::CongestionControl => "congestion-control",
+            Self::Bandwidth => "bandwidth",
+            Self::Loss => "loss",
+            Self::RemoteHost => "remote-host",
+            Self::Delay => "delay",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.name() == name)
+    }
+
+    /// The column of this constraint's time over the whole RPC.
+    pub fn column(self) -> String {
+        format!("budget_{}_us", self.name().replace('-', "_"))
+    }
+
+    /// The column of this constraint's time in one phase.
+    pub fn phase_column(self, phase: Phase) -> String {
+        format!(
+            "phase_{}_{}_us",
+            phase.name(),
+            self.name().replace('-', "_")
+        )
+    }
+
+    /// The constraint with the largest part, or `Unknown` if all are zero.
+    pub fn leading<T: PartialOrd + Default + Copy>(parts: &[T; Self::COUNT]) -> Self {
+        let mut leader = (Self::Unknown, T::default());
+        for (constraint, &part) in Self::ALL.into_iter().zip(parts) {
+            if part > leader.1 {
+                leader = (constraint, part);
+            }
+        }
+        leader.0
+    }
+}
+
+impl fmt::Display for Constraint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Until the request is delivered.
+    Request,
+    /// From then until the response begins.
+    Service,
+    Response,
+}
+
+impl Phase {
+    pub const ALL: [Self; 3] = [Self::Request, Self::Service, Self::Response];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Request => "request",
+            Self::Service => "service",
+            Self::Response => "response",
+        }
+    }
+}
+
+/// A finished budget, in whole microseconds that sum exactly to the duration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Budget {
+    phases: [[u32; Constraint::COUNT]; 3],
+    totals: [u64; Constraint::COUNT],
+}
+
+impl Budget {
+    /// Rounds a running sum rather than each part, so that no time is lost.
+    /// A part holds 71 minutes, and a row is cut off long before that.
+    pub(crate) fn round(spans: &[[Span; Constraint::COUNT]; 3]) -> Self {
+        let mut budget = Self::default();
+        let (mut sum, mut rounded) = (Span::ZERO, 0);
+        for (spans, parts) in spans.iter().zip(&mut budget.phases) {
+            for (index, &span) in spans.iter().enumerate() {
+                if span != Span::ZERO {
+                    sum += span;
+                    parts[index] = u32::try_from(sum.as_micros() - rounded).unwrap_or(u32::MAX);
+                    budget.totals[index] += u64::from(parts[index]);
+                    rounded = sum.as_micros();
+                }
+            }
+        }
+        budget
+    }
+
+    pub fn in_phase(&self, phase: Phase, constraint: Constraint) -> u64 {
+        self.phases[phase as usize][constraint as usize].into()
+    }
+
+    pub fn phase_us(&self, phase: Phase) -> u64 {
+        let parts = self.phases[phase as usize];
+        parts.into_iter().map(u64::from).sum()
+    }
+
+    pub fn duration_us(&self) -> u64 {
+        self.totals.iter().sum()
+    }
+
+    pub fn constraint(&self) -> Constraint {
+        Constraint::leading(&self.totals)
+    }
+}
+
+impl Index<Constraint> for Budget {
+    type Output = u64;
+
+    fn index(&self, constraint: Constraint) -> &u64 {
+        &self.totals[constraint as usize]
+    }
+}

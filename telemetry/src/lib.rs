@@ -1,0 +1,25 @@
+//! From TCP events to one record per RPC, and from records to files.
+//!
+//! ```text
+//! event::Event ─ assembler::Assembler ─ record::Record ─ schema ─ table::Table ─ file
+//! ```
+//!
+//! This crate is pure and unprivileged. Collecting and analysing both depend
+//! on it, and never on each other.
+//!
+//! # Compatibility
+//!
+//! A column keeps its name, unit and meaning in every later release, and every
+//! later release reads the files of this one. Columns may be added: a file
+//! that lacks one reads as null there.
+
+#![forbid(unsafe_code)]
+
+pub mod assembler;
+pub mod budget;
+pub mod event;
+pub mod file;
+pub mod record;
+pub mod schema;
+pub mod table;
+pub mod units;

@@ -1,0 +1,204 @@
+//! One row: an RPC, which is one turn of a TCP connection.
+//!
+//! [`schema`](crate::schema) gives each field's column and meaning. A metric
+//! that could not be measured is `None`, never zero.
+
+use std::{fmt, sync::Arc};
+
+use bitflags::bitflags;
+
+use crate::{
+    budget::Budget,
+    event::{Endpoints, KernelName, Owner},
+    units::Seq,
+};
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Microseconds since 1970, UTC.
+    pub start_us: i64,
+    pub endpoints: Endpoints,
+    pub owner: Option<Arc<Owner>>,
+    pub connection: u64,
+    pub turn: u32,
+    pub piece: u32,
+    pub request_seq: Seq,
+    pub response_seq: Seq,
+    pub request_bytes: u64,
+    pub response_bytes: u64,
+    pub kind: Kind,
+    pub outcome: Outcome,
+    pub flags: Flags,
+    pub weight: u32,
+    pub dscp: Option<u8>,
+    pub congestion_control: Option<KernelName>,
+    pub budget: Budget,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Metrics {
+    pub rtt_us: Option<Summary>,
+    pub bytes_in_flight: Option<Summary>,
+    pub server_delay_us: Option<Summary>,
+    pub client_delay_us: Option<Summary>,
+    pub request_transfer_us: Option<u64>,
+    pub service_time_us: Option<u64>,
+    pub transfer_latency_us: Option<u64>,
+    pub throughput_bps: Option<u64>,
+    pub delivery_rate_bps: Option<u64>,
+    pub delivery_rate_app_limited: Option<bool>,
+    pub pacing_rate_bps: Option<u64>,
+    pub cwnd_packets: Option<u32>,
+    pub peer_window_bytes: Option<u32>,
+    pub min_rtt_us: Option<u32>,
+    pub path_rtt_us: Option<u32>,
+    pub tcp_queueing_latency_us: Option<u32>,
+    pub pacing_latency_us: Option<u32>,
+    pub rate_limit_latency_us: Option<u32>,
+    pub receive_queue_latency_us: Option<u32>,
+    pub late_ack_us: Option<u32>,
+    pub connect_us: Option<u32>,
+    pub accept_wait_us: Option<u32>,
+    pub retransmitted_packets: Option<u32>,
+    pub delivered_packets: Option<u32>,
+    pub ce_marked_packets: Option<u32>,
+    pub rwnd_limited_share: Option<f32>,
+    pub sndbuf_limited_share: Option<f32>,
+}
+
+/// The spread of a metric within one RPC, in the order of [`Summary::NAMES`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary(pub [u32; 8]);
+
+impl Summary {
+    pub const NAMES: [&str; 8] = ["min", "p5", "p25", "p50", "p75", "p95", "max", "mean"];
+
+    pub fn median(&self) -> u32 {
+        self.0[3]
+    }
+
+    pub fn max(&self) -> u32 {
+        self.0[6]
+    }
+}
+
+/// Declares an enum whose variants are the values of a text column.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(self.name())
+            }
+        }
+    };
+}
+
+named! {
+    /// Which end recorded a row.
+    Role {
+        Server = "server",
+        Client = "client",
+    }
+}
+
+impl Role {
+    pub const fn other(self) -> Self {
+        match self {
+            Self::Server => Self::Client,
+            Self::Client => Self::Server,
+        }
+    }
+}
+
+named! {
+    Kind {
+        /// Bytes one way, then bytes back.
+        Rpc = "rpc",
+        /// Requests and responses overlapped, so the row may hold parts of several.
+        Multiplexed = "multiplexed",
+        /// One side is empty by design: a greeting, a farewell, a one-way transfer.
+        Stream = "stream",
+    }
+}
+
+named! {
+    Outcome {
+        Complete = "complete",
+        Reset = "reset",
+        /// The connection ended with no byte of response.
+        Unanswered = "unanswered",
+        /// Still going when the row was written.
+        Open = "open",
+        ConnectFailed = "connect-failed",
+    }
+}
+
+named! {
+    /// By the larger of request and response (thesis, Table 7.1).
+    SizeClass {
+        Small = "small",
+        Medium = "medium",
+        Large = "large",
+    }
+}
+
+impl SizeClass {
+    pub fn of(request_bytes: u64, response_bytes: u64) -> Self {
+        match request_bytes.max(response_bytes) {
+            ..=8_192 => Self::Small,
+            8_193..=262_144 => Self::Medium,
+            _ => Self::Large,
+        }
+    }
+}
+
+bitflags! {
+    /// Reasons to read a row with care.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct Flags: u8 {
+        /// The turn may have begun before recording did.
+        const MIDSTREAM = 1;
+        const ROLE_GUESSED = 1 << 1;
+        /// Events or captured packets are missing, so times may be off.
+        const EVENTS_LOST = 1 << 2;
+        /// A greeting, or part of a TLS handshake or shutdown.
+        const SETUP = 1 << 3;
+    }
+}
+
+impl Flags {
+    /// Separates the names in the `flags` column.
+    pub const SEPARATOR: &str = "|";
+    pub const NAMES: [(Self, &str); 4] = [
+        (Self::MIDSTREAM, "midstream"),
+        (Self::ROLE_GUESSED, "role-guessed"),
+        (Self::EVENTS_LOST, "events-lost"),
+        (Self::SETUP, "setup"),
+    ];
+
+    /// Reads the `flags` column, passing over names from a later release.
+    pub fn from_names(text: &str) -> Self {
+        let listed = |name: &str| text.split(Self::SEPARATOR).any(|listed| listed == name);
+        let known = Self::NAMES.into_iter().filter(|(_, name)| listed(name));
+        known.map(|(flag, _)| flag).collect()
+    }
+}
+
+impl fmt::Display for Flags {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let set = Self::NAMES.iter().filter(|(flag, _)| self.contains(*flag));
+        let names: Vec<&str> = set.map(|(_, name)| *name).collect();
+        formatter.write_str(&names.join(Self::SEPARATOR))
+    }
+}

@@ -1,0 +1,140 @@
+//! Rows held by column. Records, `.rpcs` files and analysts' own tables all
+//! become a [`Table`], so later stages need not care where rows came from.
+
+mod column;
+mod text;
+
+pub use column::{Column, Ints, Value};
+pub use text::Texts;
+
+/// Named columns of equal length.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    rows: usize,
+    columns: Vec<(String, Column)>,
+}
+
+impl Table {
+    /// A table that has rows, and as yet no columns.
+    pub fn with_rows(rows: usize) -> Self {
+        Self {
+            rows,
+            columns: Vec::new(),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn columns(&self) -> impl ExactSizeIterator<Item = (&str, &Column)> {
+        self.columns
+            .iter()
+            .map(|(name, column)| (name.as_str(), column))
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.position(name).map(|index| &self.columns[index].1)
+    }
+
+    /// The caller must leave the column's length as it is.
+    pub fn column_mut(&mut self, name: &str) -> Option<&mut Column> {
+        self.position(name).map(|index| &mut self.columns[index].1)
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|(known, _)| known == name)
+    }
+
+    /// Adds a column, or replaces the one of that name where it stands.
+    ///
+    /// # Panics
+    ///
+    /// If its length is not the table's.
+    pub fn set(&mut self, name: &str, column: Column) {
+        assert_eq!(column.len(), self.rows, "length of column {name}");
+        match self.position(name) {
+            Some(index) => self.columns[index].1 = column,
+            None => self.columns.push((name.to_owned(), column)),
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Column> {
+        self.position(name)
+            .map(|index| self.columns.remove(index).1)
+    }
+
+    /// Adds `other`'s rows. A column that either lacks is null there.
+    pub fn append(&mut self, other: Self) {
+        let rows = self.rows + other.rows;
+        for (index, (name, column)) in other.columns.into_iter().enumerate() {
+            let in_place = self
+                .columns
+                .get(index)
+                .is_some_and(|(known, _)| *known == name);
+            match in_place.then_some(index).or_else(|| self.position(&name)) {
+                Some(index) => self.columns[index].1.append(column),
+                None if self.rows == 0 => self.columns.push((name, column)),
+                None => {
+                    let mut padded = column.nulls(self.rows);
+                    padded.append(column);
+                    self.columns.push((name, padded));
+                }
+            }
+        }
+        for (_, column) in &mut self.columns {
+            if column.len() < rows {
+                column.append(column.nulls(rows - column.len()));
+            }
+        }
+        self.rows = rows;
+    }
+
+    /// The given rows, in the given order.
+    pub fn take(&self, rows: &[usize]) -> Self {
+        let columns = self.columns.iter();
+        Self {
+            rows: rows.len(),
+            columns: columns
+                .map(|(name, column)| (name.clone(), column.take(rows)))
+                .collect(),
+        }
+    }
+
+    /// Keeps only the given rows, needing room for one more column at a time.
+    pub fn keep(&mut self, rows: &[usize]) {
+        self.rows = rows.len();
+        for (_, column) in &mut self.columns {
+            *column = column.take(rows);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn appending_pads_absent_columns_and_widens_mixed_ones() {
+        let mut first = Table::with_rows(1);
+        first.set("only_first", Column::Int([Some(7)].into_iter().collect()));
+        first.set("mixed", Column::Int([Some(2)].into_iter().collect()));
+        let mut second = Table::with_rows(1);
+        second.set("mixed", Column::Float(vec![0.5]));
+        second.set(
+            "only_second",
+            Column::Text([Some("b")].into_iter().collect()),
+        );
+
+        first.append(second);
+
+        let row = |row| {
+            first
+                .columns()
+                .map(|(_, column)| column.get(row))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(row(0), [Value::Int(7), Value::Float(2.0), Value::Null]);
+        assert_eq!(row(1), [Value::Null, Value::Float(0.5), Value::Text("b")]);
+    }
+}

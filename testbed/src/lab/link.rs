@@ -1,0 +1,91 @@
+//! A veth pair, with an IPv4 and an IPv6 subnet of its own.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use anyhow::{Context, Result};
+
+use super::Node;
+
+/// Two full frames. A bucket this small makes tbf split offloaded segments and
+/// send them one by one, as a wire would.
+const MIN_BURST_BYTES: u64 = 3_100;
+
+/// A fast link's bucket must outlast a late timer.
+const BURST_US: u64 = 500;
+
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub near: Port,
+    pub far: Port,
+}
+
+/// One end of a link.
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub node: Node,
+    pub interface: String,
+    pub v4: Ipv4Addr,
+    pub v6: Ipv6Addr,
+}
+
+impl Link {
+    pub(super) fn new(index: usize, near: &Node, far: &Node) -> Result<Self> {
+        let subnet = u8::try_from(index)
+            .ok()
+            .context("a lab has at most 256 links")?;
+        // RFC 2544 keeps 198.18.0.0/15 for tests like these, and RFC 5180 2001:2::/48.
+        let port = |node: &Node, end: u8| Port {
+            node: node.clone(),
+            interface: format!("link{subnet}"),
+            v4: Ipv4Addr::new(198, 18, subnet, end),
+            v6: Ipv6Addr::new(0x2001, 2, 0, subnet.into(), 0, 0, 0, end.into()),
+        };
+        let link = Self {
+            near: port(near, 1),
+            far: port(far, 2),
+        };
+        let name = &link.near.interface;
+        near.run(&format!(
+            "ip link add {name} type veth peer name {name} netns {}",
+            far.namespace_path()
+        ))?;
+        for Port { node, v4, v6, .. } in [&link.near, &link.far] {
+            let lines = format!(
+                "addr add {v4}/24 dev {name}\naddr add {v6}/64 dev {name} nodad\nlink set {name} up\n"
+            );
+            node.batch("ip", &lines)?;
+        }
+        Ok(link)
+    }
+
+    pub(super) fn subnets(&self) -> [String; 2] {
+        let (v4, v6) = (self.near.v4.to_bits() - 1, self.near.v6.to_bits() - 1);
+        [
+            format!("{}/24", Ipv4Addr::from(v4)),
+            format!("{}/64", Ipv6Addr::from(v6)),
+        ]
+    }
+
+    pub(super) fn across_from(&self, node: &Node) -> Option<&Port> {
+        match (self.near.node == *node, self.far.node == *node) {
+            (true, _) => Some(&self.far),
+            (_, true) => Some(&self.near),
+            _ => None,
+        }
+    }
+}
+
+impl Port {
+    /// Holds what leaves here to a rate, behind a queue that is `queue_ms` deep.
+    /// On a switch that is a slow link, and on a host it is a rate limiter.
+    pub fn shape(&self, megabits_per_sec: u64, queue_ms: u64) -> Result<()> {
+        let burst = (megabits_per_sec * BURST_US / 8).max(MIN_BURST_BYTES);
+        let tbf = format!("tbf rate {megabits_per_sec}mbit burst {burst} latency {queue_ms}ms");
+        self.node
+            .run(&format!(
+                "tc qdisc replace dev {} root {tbf}",
+                self.interface
+            ))
+            .map(drop)
+    }
+}

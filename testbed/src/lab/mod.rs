@@ -1,0 +1,136 @@
+//! Hosts and switches as network namespaces, joined by veth pairs.
+//!
+//! The namespaces have no names: they live while a descriptor or a process
+//! holds them, and take their links and qdiscs with them. So two labs never
+//! collide, and ending a lab's processes removes all of it.
+
+mod cgroup;
+mod janitor;
+mod link;
+mod node;
+
+use std::{
+    collections::VecDeque,
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use self::janitor::Janitor;
+pub use self::{
+    cgroup::Cgroup,
+    link::{Link, Port},
+    node::Node,
+};
+
+pub struct Lab {
+    hosts: Cgroup,
+    tools: Cgroup,
+    scratch: PathBuf,
+    links: Vec<Link>,
+    _janitor: Janitor,
+}
+
+impl Lab {
+    pub fn new() -> Result<Self> {
+        let scratch = tempfile::Builder::new()
+            .prefix("narrows-testbed-")
+            .tempdir()?;
+        // nginx's workers drop root, and must still reach their files.
+        fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755))?;
+        let root = Cgroup::mount()?
+            .path()
+            .join(scratch.path().file_name().unwrap_or_default());
+        let janitor = Janitor::start(&root, scratch.path())?;
+        let root = Cgroup::create(root).context("the testbed needs root")?;
+        Ok(Self {
+            hosts: root.child("hosts")?,
+            tools: root.child("tools")?,
+            scratch: scratch.keep(),
+            links: Vec::new(),
+            _janitor: janitor,
+        })
+    }
+
+    /// Holds every node's own cgroup.
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.hosts
+    }
+
+    /// A folder that goes with the lab.
+    pub fn scratch(&self) -> &Path {
+        &self.scratch
+    }
+
+    /// A command that runs beside the nodes, and ends with the lab.
+    pub fn tool(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        self.tools.adopt(&mut command);
+        command
+    }
+
+    pub fn host(&self, name: &str) -> Result<Node> {
+        Node::new(name, self.hosts.child(name)?)
+    }
+
+    /// Switches route rather than bridge: a bridged packet keeps its socket,
+    /// so the switch's queue would push back on the sender.
+    pub fn switch(&self, name: &str) -> Result<Node> {
+        let switch = self.host(name)?;
+        switch.sysctl("net/ipv4/ip_forward", "1")?;
+        switch.sysctl("net/ipv6/conf/all/forwarding", "1")?;
+        Ok(switch)
+    }
+
+    pub fn link(&mut self, near: &Node, far: &Node) -> Result<Link> {
+        let link = Link::new(self.links.len(), near, far)?;
+        self.links.push(link.clone());
+        Ok(link)
+    }
+
+    /// Gives every node a shortest route to every link. Connections use
+    /// `congestion_control` if one is named, and the kernel's default if not.
+    pub fn route(&self, congestion_control: Option<&str>) -> Result<()> {
+        let mut nodes: Vec<&Node> = self
+            .links
+            .iter()
+            .flat_map(|link| [&link.near.node, &link.far.node])
+            .collect();
+        nodes.sort_by_key(|node| node.name());
+        nodes.dedup();
+        let algorithm = congestion_control
+            .map(|name| format!(" congctl {name}"))
+            .unwrap_or_default();
+        for node in nodes {
+            let routes = self.first_hops(node).into_iter().flat_map(|(link, hop)| {
+                let [v4, v6] = link.subnets();
+                [(v4, hop.v4.to_string()), (v6, hop.v6.to_string())]
+            });
+            let lines = routes
+                .map(|(subnet, hop)| format!("route replace {subnet} via {hop}{algorithm}\n"));
+            node.batch("ip", &lines.collect::<String>())?;
+        }
+        Ok(())
+    }
+
+    /// For each link that `from` is not on, the neighbour through which to reach it.
+    fn first_hops<'a>(&'a self, from: &'a Node) -> Vec<(&'a Link, &'a Port)> {
+        let mut reached = vec![false; self.links.len()];
+        let mut frontier: VecDeque<(&Node, Option<&Port>)> = VecDeque::from([(from, None)]);
+        let mut hops = Vec::new();
+        while let Some((node, first_hop)) = frontier.pop_front() {
+            for (link, reached) in self.links.iter().zip(&mut reached) {
+                let Some(across) = link.across_from(node).filter(|_| !*reached) else {
+                    continue;
+                };
+                *reached = true;
+                hops.extend(first_hop.map(|hop| (link, hop)));
+                frontier.push_back((&across.node, first_hop.or(Some(across))));
+            }
+        }
+        hops
+    }
+}

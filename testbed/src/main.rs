@@ -1,0 +1,56 @@
+//! `narrows-testbed`: the parts of the testbed that run as programs. `cargo xtask` calls it.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use narrows_testbed::{demo, load::Load};
+
+/// Plants causes in network namespaces, and checks the names that Narrows gives them.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Record the demo's traffic (needs root)
+    Record {
+        /// The folder for the records and for what was planted
+        out: PathBuf,
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3_600))]
+        seconds: u64,
+        /// Such as cubic or bbr [default: the kernel's]
+        #[arg(long, value_name = "NAME")]
+        congestion_control: Option<String>,
+    },
+    /// Print what the demo planted beside what a model of it found
+    Judge { records: PathBuf, model: PathBuf },
+    /// Send HTTP requests to a testbed's nginx, and print how many were answered
+    Load(Load),
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Record {
+            out,
+            seconds,
+            congestion_control,
+        } => {
+            demo::record(&out, seconds, congestion_control.as_deref())?;
+        }
+        Command::Judge { records, model } => {
+            let verdict = demo::judge(&records, &model)?;
+            print!("{verdict}");
+            ensure!(verdict.is_right(), "not every planted cause was found");
+        }
+        Command::Load(load) => println!("{}", load.run()?),
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! `cargo xtask`: the project's entry points. It has few dependencies, so it
+//! starts at once, and leaves the real work to the other crates.
+
+mod demo;
+mod packages;
+mod probe;
+mod shell;
+mod test;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo [OPTIONS]       Plant causes under a real nginx, record it, and name them
+  test [--all]         Run the tests, with those that load the probe; --all adds slow suites
+  build-ebpf [--lint]  Install the eBPF toolchain and rebuild the committed probe";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match dispatch(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(arguments: &[&str]) -> Result<()> {
+    match arguments {
+        ["demo", options @ ..] => demo::run(options),
+        ["test"] => test::run(false),
+        ["test", "--all"] => test::run(true),
+        ["build-ebpf"] => probe::build(false),
+        ["build-ebpf", "--lint"] => probe::build(true),
+        [] | ["help"] | [.., "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("no such command: {}\n\n{USAGE}", arguments.join(" ")),
+    }
+}

@@ -1,0 +1,69 @@
+//! Installs the Debian or Ubuntu packages that a task lacks.
+
+use std::{env, path::Path};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell;
+
+/// A program or file, and the package that has it.
+pub type Need<'a> = (&'a str, &'a str);
+
+pub const COMPILER: &[Need<'_>] = &[("cc", "build-essential")];
+
+pub const TESTBED: &[Need<'_>] = &[
+    ("ip", "iproute2"),
+    ("tc", "iproute2"),
+    ("nginx", "nginx-light"),
+];
+
+pub const TESTS: &[Need<'_>] = &[("curl", "curl"), ("setpriv", "util-linux")];
+
+pub fn install_missing(needs: &[Need<'_>]) -> Result<()> {
+    let mut missing: Vec<&str> = needs
+        .iter()
+        .filter(|(program, _)| !is_present(program))
+        .map(|(_, package)| *package)
+        .collect();
+    missing.dedup();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    ensure!(
+        is_present("apt-get"),
+        "install your system's equivalent of these Debian packages, then try again: {names}"
+    );
+    eprintln!("Installing missing system packages with apt-get: {names}");
+    install(&missing).with_context(|| format!("cannot install {names}"))
+}
+
+fn install(packages: &[&str]) -> Result<()> {
+    shell::run(shell::as_root("apt-get").args(["update", "-qq"]))?;
+    // Debian starts a server as soon as it is installed. The testbed runs its
+    // own, so an empty run level keeps port 80 and the like closed.
+    shell::run(
+        shell::as_root("env")
+            .args([
+                "DEBIAN_FRONTEND=noninteractive",
+                "SYSTEMD_OFFLINE=1",
+                "RUNLEVEL=1",
+            ])
+            .args([
+                "apt-get",
+                "install",
+                "-qq",
+                "--yes",
+                "--no-install-recommends",
+            ])
+            .args(packages),
+    )
+}
+
+/// Looks where root would, since a user's `PATH` often lacks the sbin folders.
+fn is_present(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .chain(["/usr/sbin", "/sbin"].map(Into::into))
+        .any(|folder| Path::new(&folder).join(program).exists())
+}
