@@ -56,7 +56,7 @@ pub fn record<'a>(
 
     for (path, folder) in cgroups {
         if let Some(value) = throttled_us(&folder) {
-            add("cgroup_throttled_us", path, value);
+            add(Reading::THROTTLED, path, value);
         }
     }
     HostRecord {

@@ -120,7 +120,7 @@ fn merge(table: &mut Table, pieces: &[usize]) -> usize {
         }
     }
     rows::put(table, "flags", whole, Value::Text(&flags.to_string()));
-    rows::rederive(table, whole);
+    rows::rederive(table, &[whole]);
     whole
 }
 

@@ -17,6 +17,7 @@
 
 pub mod assembler;
 pub mod budget;
+pub mod capture;
 pub mod event;
 pub mod file;
 pub mod record;

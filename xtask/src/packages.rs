@@ -9,15 +9,18 @@ use crate::shell;
 /// A program or file, and the package that has it.
 pub type Need<'a> = (&'a str, &'a str);
 
-pub const COMPILER: &[Need<'_>] = &[("cc", "build-essential")];
-
 pub const TESTBED: &[Need<'_>] = &[
     ("ip", "iproute2"),
     ("tc", "iproute2"),
     ("nginx", "nginx-light"),
 ];
 
-pub const TESTS: &[Need<'_>] = &[("curl", "curl"), ("setpriv", "util-linux")];
+pub const TESTS: &[Need<'_>] = &[
+    ("curl", "curl"),
+    ("python3", "python3"),
+    ("tcpdump", "tcpdump"),
+    ("tshark", "tshark"),
+];
 
 pub fn install_missing(needs: &[Need<'_>]) -> Result<()> {
     let mut missing: Vec<&str> = needs

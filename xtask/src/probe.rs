@@ -147,7 +147,7 @@ fn home() -> Result<PathBuf> {
     env::home_dir().context("HOME is not set")
 }
 
-pub fn cache() -> Result<PathBuf> {
+fn cache() -> Result<PathBuf> {
     Ok(home()?.join(".cache/narrows"))
 }
 

@@ -35,6 +35,21 @@ pub fn cargo(arguments: &[&str]) -> Command {
     command
 }
 
+pub fn build_workspace() -> Result<()> {
+    run(&mut cargo(&[
+        "build",
+        "--locked",
+        "--workspace",
+        "--exclude",
+        "xtask",
+    ]))
+}
+
+/// A binary that [`build_workspace`] made.
+pub fn built(name: &str) -> PathBuf {
+    target_dir().join("debug").join(name)
+}
+
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }

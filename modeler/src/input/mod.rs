@@ -1,5 +1,6 @@
 //! Reads whatever the user names into one table.
 
+mod capture;
 mod cells;
 mod delimited;
 mod discover;
@@ -17,8 +18,8 @@ use anyhow::{Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 use narrows_telemetry::{file, schema, table::Table};
 
-use self::rpcs::Losses;
-use crate::stitch;
+pub use self::{cells::time as parse_time, rpcs::HostRecords};
+use crate::{cli::ReadOptions, stitch};
 
 /// Text is decoded in memory. Larger tables are smaller and faster as Parquet.
 const MAX_TEXT_BYTES: u64 = 4 << 30;
@@ -32,15 +33,15 @@ pub struct Input {
     pub files: Vec<PathBuf>,
     /// What the user should know about the data, such as damage to a file.
     pub warnings: Vec<String>,
-    losses: Losses,
+    pub host_records: HostRecords,
 }
 
 /// Reads files and folders, in the order given.
-pub fn read(paths: &[PathBuf]) -> Result<Input> {
+pub fn read(paths: &[PathBuf], options: &ReadOptions) -> Result<Input> {
     let mut input = Input::default();
     for source in discover::sources(paths)? {
         let path = source.path;
-        match read_file(&path, &mut input) {
+        match read_file(&path, options, &mut input) {
             Ok(()) => input.files.push(path),
             // An agent that has just started, or died at once, leaves such a file.
             Err(_) if source.in_folder && path.metadata().is_ok_and(|file| file.len() == 0) => {
@@ -54,13 +55,13 @@ pub fn read(paths: &[PathBuf]) -> Result<Input> {
         "nothing to read: {}",
         input.warnings.join("; ")
     );
-    input.warnings.extend(input.losses.warnings());
+    input.warnings.extend(input.host_records.loss_warnings());
     stitch::pieces(&mut input.table);
     Ok(input)
 }
 
 /// Binary formats are known by their first bytes, and text by its extension.
-fn read_file(path: &Path, input: &mut Input) -> Result<()> {
+fn read_file(path: &Path, options: &ReadOptions, input: &mut Input) -> Result<()> {
     const GZIP: &[u8] = b"\x1f\x8b";
     let mut file = BufReader::new(File::open(path)?);
     let start = file.fill_buf()?;
@@ -78,6 +79,9 @@ fn read_file(path: &Path, input: &mut Input) -> Result<()> {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
         return rpcs::read(path, &bytes, input);
+    }
+    if narrows_telemetry::capture::is_capture(reader.fill_buf()?) {
+        return capture::read(path, reader, options, input);
     }
     let table = match extension.as_str() {
         "csv" | "tsv" | "txt" => delimited::read(&text(reader)?)?,

@@ -64,6 +64,8 @@ pub struct Reading {
 impl Reading {
     /// The start of the name of every metric that counts something lost.
     pub const LOST: &str = "lost_";
+    /// How long a cgroup has been held back by its CPU limit.
+    pub const THROTTLED: &str = "cgroup_throttled_us";
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,125 @@
+//! `--attributes`: categories that the operator knows and the kernel does not,
+//! such as a host's rack or a pod's name.
+
+use std::{net::IpAddr, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
+use narrows_telemetry::{
+    schema::{self, PEER_PREFIX},
+    table::{Column, Table, Texts},
+};
+
+use crate::{cli::ReadOptions, input};
+
+/// The columns that say who each end is, most particular first, and the prefix of that end's attributes.
+const ENDS: [([&str; 2], &str); 2] = [
+    (["local_addr", "host"], ""),
+    (["remote_addr", "peer_host"], PEER_PREFIX),
+];
+
+/// Adds the file's columns for each row's own end, and as `peer_` columns for its other end.
+pub fn apply(table: &mut Table, path: &Path) -> Result<()> {
+    let file = input::read(&[path.to_owned()], &ReadOptions::default())?.table;
+    add(table, &file).with_context(|| format!("cannot use the attributes in {}", path.display()))
+}
+
+fn add(table: &mut Table, file: &Table) -> Result<()> {
+    let mut columns = file
+        .columns()
+        .map(|(name, column)| (name, column.to_texts()));
+    let (key_name, keys) = columns.next().context("it has no columns")?;
+    let attributes: Vec<(&str, Texts)> = columns.collect();
+    ensure!(
+        !attributes.is_empty(),
+        "it needs a column of hosts or addresses, and at least one more"
+    );
+    let directory = Directory::new(&keys)?;
+
+    let mut matched_any = false;
+    for (own_columns, prefix) in ENDS {
+        // An analyst's table may be keyed by a column of the same name instead.
+        let same_name =
+            (prefix.is_empty() && schema::column(key_name).is_none()).then_some(key_name);
+        let mut entries = vec![None; table.rows()];
+        for column in same_name
+            .into_iter()
+            .chain(own_columns)
+            .filter_map(|name| table.column(name))
+        {
+            let names = column.to_texts();
+            let found: Vec<Option<usize>> = names
+                .values()
+                .iter()
+                .map(|name| directory.find(name))
+                .collect();
+            for (row, entry) in entries.iter_mut().enumerate() {
+                *entry = entry.or_else(|| found[names.code(row)?]);
+            }
+        }
+        if entries.iter().all(Option::is_none) {
+            continue;
+        }
+        matched_any = true;
+        for (name, values) in &attributes {
+            let name = format!("{prefix}{name}");
+            ensure!(
+                table.column(&name).is_none(),
+                "the input has a column {name:?} already"
+            );
+            table.set(
+                &name,
+                Column::Text(entries.iter().map(|entry| values.get((*entry)?)).collect()),
+            );
+        }
+    }
+    ensure!(
+        matched_any || table.rows() == 0,
+        "no host or address in its first column is in the input"
+    );
+    Ok(())
+}
+
+/// Finds a file's row by name, by address, or by the narrowest range that holds the address.
+struct Directory<'a> {
+    names: HashMap<&'a str, usize>,
+    /// By the number of host bits, and the bits above them.
+    ranges: HashMap<(u32, u128), usize>,
+}
+
+impl<'a> Directory<'a> {
+    fn new(keys: &'a Texts) -> Result<Self> {
+        let mut directory = Self {
+            names: HashMap::default(),
+            ranges: HashMap::default(),
+        };
+        for (row, key) in (0..keys.len()).filter_map(|row| Some((row, keys.get(row)?))) {
+            let earlier = match range(key) {
+                Some(range) => directory.ranges.insert(range, row),
+                None => directory.names.insert(key, row),
+            };
+            ensure!(earlier.is_none(), "it lists {key:?} twice");
+        }
+        Ok(directory)
+    }
+
+    fn find(&self, name: &str) -> Option<usize> {
+        let Some((_, address)) = range(name) else {
+            return self.names.get(name).copied();
+        };
+        (0..u128::BITS)
+            .find_map(|host_bits| self.ranges.get(&(host_bits, address >> host_bits)).copied())
+    }
+}
+
+fn range(text: &str) -> Option<(u32, u128)> {
+    let (address, length) = text
+        .split_once('/')
+        .map_or((text, None), |(address, length)| (address, Some(length)));
+    let (bits, width) = match address.parse::<IpAddr>().ok()? {
+        IpAddr::V4(address) => (address.to_ipv6_mapped().to_bits(), u32::BITS),
+        IpAddr::V6(address) => (address.to_bits(), u128::BITS),
+    };
+    let host_bits = width.checked_sub(length.map_or(Some(width), |length| length.parse().ok())?)?;
+    Some((host_bits, bits.checked_shr(host_bits)?))
+}

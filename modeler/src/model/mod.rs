@@ -1,0 +1,289 @@
+//! Fits a mixture to each group of rows, and applies the result to any rows.
+
+mod features;
+mod groups;
+mod saved;
+mod shape;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+use narrows_mixture::{Blobs, Found, Rule, Sample};
+use narrows_telemetry::table::Table;
+
+pub use self::{
+    features::{Decision, Feature, Transform, knee},
+    groups::Selector,
+    saved::{Candidate, FORMAT_VERSION, Model},
+};
+use crate::{
+    cli::{FitOptions, Selection},
+    describe::Dataset,
+    present::progress,
+    rows::{self, Cells},
+};
+
+/// Fewer rows than this show no shape at all.
+const FEWEST_ROWS: usize = 20;
+
+const DEFAULT_MOST_BLOBS: usize = 10;
+
+/// Past this, the search is slow and the answer unreadable.
+const BLOB_LIMIT: usize = 50;
+
+/// A mixture is fitted to at most this many rows of a group, and then labels them all.
+const FITTED_ROWS: usize = 500_000;
+
+/// The mixture of one group of rows.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub selector: Selector,
+    pub rows: usize,
+    pub features: Vec<Feature>,
+    pub decisions: Vec<Decision>,
+    /// With no feature to tell rows apart, it has no components and one blob.
+    pub blobs: Blobs,
+    /// The id of each of its blobs among all the groups'.
+    pub ids: Vec<u32>,
+    pub candidates: Vec<Candidate>,
+    pub elbow: Option<usize>,
+    pub thesis_choice: Option<usize>,
+}
+
+/// Where one row belongs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Label {
+    /// `None` for background, and for a row of a sort that the model never saw.
+    pub blob: Option<u32>,
+    /// It is far outside its blob too.
+    pub is_outlying: bool,
+}
+
+pub fn ensure_enough(rows: usize) -> Result<()> {
+    ensure!(
+        rows >= FEWEST_ROWS,
+        "too few rows: it has {rows}, and a model takes at least {FEWEST_ROWS}"
+    );
+    Ok(())
+}
+
+/// Blob ids run from 1, through the groups in order.
+pub fn fit(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
+    let Dataset { table, weights, .. } = *data;
+    ensure_enough(weights.iter().filter(|&&weight| weight > 0.0).count())?;
+    let most = options
+        .blobs
+        .or(options.max_blobs)
+        .map_or(DEFAULT_MOST_BLOBS, usize::from);
+    ensure!(
+        most <= BLOB_LIMIT,
+        "at most {BLOB_LIMIT} blobs can be asked for"
+    );
+
+    let mut parts = groups::split(table, weights, true);
+    // The number that the user asked for must not be spent on groups.
+    if options.blobs.is_some()
+        || parts.len() > most
+        || (options.max_blobs.is_some() && options.selection != Selection::Separation)
+    {
+        parts = groups::split(table, weights, false);
+    }
+    let mut groups = Vec::new();
+    for (selector, rows) in parts {
+        progress(
+            table.rows(),
+            &format!("fitting {} rows of {selector}", rows.len()),
+        );
+        let fitter = Fitter {
+            data,
+            options,
+            most,
+        };
+        groups.push(fitter.fit(selector, &rows)?);
+    }
+    if options.max_blobs.is_some() {
+        merge_down_to(&mut groups, most);
+    }
+    let mut ids = 1..;
+    for group in &mut groups {
+        group.ids = ids.by_ref().take(group.blobs.count().max(1)).collect();
+    }
+    Ok(groups)
+}
+
+/// Merges the least separated blobs of any group until there are few enough.
+fn merge_down_to(groups: &mut [Group], most: usize) {
+    while groups
+        .iter()
+        .map(|group| group.blobs.count().max(1))
+        .sum::<usize>()
+        > most
+    {
+        let pairs = groups
+            .iter_mut()
+            .filter_map(|group| Some((group.blobs.closest_pair()?, group)));
+        let Some(((first, second, _), group)) =
+            pairs.min_by(|one, other| one.0.2.depth().total_cmp(&other.0.2.depth()))
+        else {
+            return;
+        };
+        group.blobs.merge(first, second);
+    }
+}
+
+struct Fitter<'a> {
+    data: &'a Dataset<'a>,
+    options: &'a FitOptions,
+    most: usize,
+}
+
+impl Fitter<'_> {
+    fn fit(&self, selector: Selector, rows: &[usize]) -> Result<Group> {
+        let Dataset {
+            table,
+            weights,
+            columns,
+            categories,
+            ..
+        } = *self.data;
+        let (features, decisions) = features::choose(table, rows, weights, columns);
+        let mut group = Group {
+            selector,
+            rows: rows.len(),
+            features,
+            decisions,
+            blobs: Blobs {
+                components: Vec::new(),
+                blob_of: Vec::new(),
+            },
+            ids: Vec::new(),
+            candidates: Vec::new(),
+            elbow: None,
+            thesis_choice: None,
+        };
+        // Rows that lack a feature are labelled afterwards, by the features that they have.
+        let cells = group.cells(table);
+        let mut whole = rows::thin(rows, FITTED_ROWS);
+        whole.retain(|&row| cells.iter().all(|cells| cells.number(row).is_some()));
+        if group.features.is_empty() || whole.is_empty() {
+            ensure!(
+                columns.features.is_empty() || group.features.len() < 2 || rows.len() < FEWEST_ROWS,
+                "no row of {} has all of the --features",
+                group.selector
+            );
+            group.features.clear();
+            return Ok(group);
+        }
+
+        let mean_weight = whole.iter().map(|&row| weights[row]).sum::<f64>() / whole.len() as f64;
+        let all: Vec<usize> = (0..group.features.len()).collect();
+        let sample = group.sample(table, &whole, &all, |row| weights[row] / mean_weight);
+        let options = narrows_mixture::Options {
+            floors: group
+                .features
+                .iter()
+                .map(|feature| feature.floor.powi(2))
+                .collect(),
+            fewest_blobs: self.options.blobs.map_or(1, usize::from),
+            most_blobs: self.most,
+            rule: match self.options.selection {
+                Selection::Separation => Rule::Separation,
+                Selection::Thesis => Rule::Thesis,
+                Selection::Bic => Rule::Bic,
+            },
+            remove_background: !self.options.keep_background,
+            seed: self.options.seed,
+        };
+        let Found {
+            blobs,
+            candidates,
+            elbow,
+            thesis_choice,
+        } = narrows_mixture::find_blobs(&sample, &categories.codes_of(&whole), &options)?;
+        group.candidates = candidates.iter().map(Candidate::from).collect();
+        (group.blobs, group.elbow, group.thesis_choice) = (blobs, Some(elbow), Some(thesis_choice));
+        Ok(group)
+    }
+}
+
+/// Labels every row of `table`, which need not be the table that was fitted.
+pub fn label(groups: &[Group], table: &Table) -> Vec<Label> {
+    let mut labels = vec![Label::default(); table.rows()];
+    let sorter = groups::Sorter::of(table);
+    for group in groups {
+        let rows = (0..table.rows()).filter(|&row| group.selector.admits(sorter.sort(row)));
+        group.label(table, rows, &mut labels);
+    }
+    labels
+}
+
+impl Group {
+    fn cells<'a>(&self, table: &'a Table) -> Vec<Cells<'a>> {
+        self.features
+            .iter()
+            .map(|feature| Cells::of(table, &feature.name))
+            .collect()
+    }
+
+    /// Some rows in the space of some of the features, which they must have.
+    fn sample(
+        &self,
+        table: &Table,
+        rows: &[usize],
+        features: &[usize],
+        weight: impl Fn(usize) -> f64 + Sync,
+    ) -> Sample {
+        let cells = self.cells(table);
+        let value = |index: usize, feature: usize| {
+            let feature = features[feature];
+            cells[feature]
+                .number(rows[index])
+                .map_or(0.0, |value| self.features[feature].place(value))
+        };
+        Sample::from_fn(rows.len(), features.len(), value, |index| {
+            weight(rows[index])
+        })
+    }
+
+    fn label(&self, table: &Table, rows: impl Iterator<Item = usize>, labels: &mut [Label]) {
+        let cells = self.cells(table);
+        let mut by_features_present = HashMap::<Vec<usize>, Vec<usize>>::default();
+        let mut present = Vec::new();
+        for row in rows {
+            present.clear();
+            present
+                .extend((0..cells.len()).filter(|&feature| cells[feature].number(row).is_some()));
+            match by_features_present.get_mut(&present) {
+                Some(rows) => rows.push(row),
+                None => drop(by_features_present.insert(present.clone(), vec![row])),
+            }
+        }
+        for (features, rows) in by_features_present {
+            if features.is_empty() {
+                let only_blob = self
+                    .ids
+                    .first()
+                    .copied()
+                    .filter(|_| self.features.is_empty());
+                rows.iter().for_each(|&row| labels[row].blob = only_blob);
+                continue;
+            }
+            let outlying = Blobs::outlying_distance(features.len()) as f32;
+            let assignments = self.blobs.marginal(&features).assign(&self.sample(
+                table,
+                &rows,
+                &features,
+                |_| 1.0,
+            ));
+            for (row, assignment) in rows.into_iter().zip(assignments) {
+                labels[row] = Label {
+                    blob: self
+                        .ids
+                        .get(assignment.blob as usize)
+                        .copied()
+                        .filter(|_| !assignment.is_background),
+                    is_outlying: assignment.distance > outlying,
+                };
+            }
+        }
+    }
+}

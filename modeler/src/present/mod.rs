@@ -1,0 +1,143 @@
+//! Words and numbers for people.
+
+pub mod report;
+pub mod summary;
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+
+/// Work on fewer rows than this is over before a progress line could be read.
+const LONG_WORK_ROWS: usize = 300_000;
+
+/// Text from the data may hold escape sequences, or reverse the rest of its line.
+pub fn printable(text: &str) -> String {
+    let is_unsafe = |letter: char| {
+        letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let show = |letter: char| {
+        if is_unsafe(letter) {
+            letter.escape_default().to_string()
+        } else {
+            letter.to_string()
+        }
+    };
+    text.chars().map(show).collect()
+}
+
+/// Prints lines of results. A reader that has gone away is no error.
+pub fn print(lines: &[String]) -> Result<()> {
+    let text: String = lines
+        .iter()
+        .map(|line| printable(line.trim_end()) + "\n")
+        .collect();
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot print")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn note(text: &str) {
+    writeln!(io::stderr(), "{}", printable(text)).ok();
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings
+        .iter()
+        .for_each(|warning| note(&format!("warning: {warning}")));
+}
+
+/// Says what is being done, if there are enough rows for it to take a while.
+pub fn progress(rows: usize, step: &str) {
+    if rows >= LONG_WORK_ROWS || (rows >= LONG_WORK_ROWS / 10 && io::stderr().is_terminal()) {
+        note(&format!("... {step}"));
+    }
+}
+
+/// Never rounds a share to nothing, or to everything.
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        points if points <= 0.0 => "0%".to_owned(),
+        ..0.05 => "<0.1%".to_owned(),
+        points @ (..0.95 | 99.5..99.95) => format!("{points:.1}%"),
+        points if points < 100.0 - 1e-9 && points >= 99.95 => ">99.9%".to_owned(),
+        points => format!("{points:.0}%"),
+    }
+}
+
+pub fn count(value: f64) -> String {
+    let digits = format!("{value:.0}");
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
+    groups.join(",")
+}
+
+/// Three significant figures.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        size if !(1e-3..1e15).contains(&size) => format!("{value:.2e}"),
+        size => {
+            let text = format!("{value:.*}", (2.0 - size.log10().floor()).max(0.0) as usize);
+            if text.contains('.') {
+                text.trim_end_matches('0').trim_end_matches('.').to_owned()
+            } else {
+                text
+            }
+        }
+    }
+}
+
+/// A column's value with its unit, which the column's name gives.
+pub fn quantity(column: &str, value: f64) -> String {
+    let units: &[&str] = match column.rsplit('_').next() {
+        Some("share") => return percent(value),
+        Some("us") => &["µs", "ms", "s"],
+        Some("bps") => &["bit/s", "kbit/s", "Mbit/s", "Gbit/s"],
+        _ if column.ends_with("_bytes") || column.starts_with("bytes_in_flight") => {
+            &["B", "kB", "MB", "GB"]
+        }
+        _ => return number(value),
+    };
+    let step = (0..units.len())
+        .rfind(|&step| value.abs() >= 0.9995 * 1e3_f64.powi(step as i32))
+        .unwrap_or_default();
+    format!(
+        "{} {}",
+        number(value / 1e3_f64.powi(step as i32)),
+        units[step]
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_carry_a_readable_unit() {
+        assert_eq!(quantity("duration_us", 161_081.0), "161 ms");
+        assert_eq!(quantity("duration_us", 999.9), "1 ms");
+        assert_eq!(quantity("throughput_bps", 19_201_198.0), "19.2 Mbit/s");
+        assert_eq!(quantity("RTT", 0.012_34), "0.0123");
+        assert_eq!(count(1_234_567.0), "1,234,567");
+    }
+
+    #[test]
+    fn a_share_never_rounds_to_nothing_or_everything() {
+        assert_eq!(
+            [0.0, 1e-5, 0.004, 0.48, 0.997, 0.99999, 1.0].map(percent),
+            ["0%", "<0.1%", "0.4%", "48%", "99.7%", ">99.9%", "100%"]
+        );
+    }
+
+    #[test]
+    fn escape_sequences_do_not_reach_the_terminal() {
+        assert_eq!(printable("a\x1b[2Jb\n"), "a\\u{1b}[2Jb\\n");
+    }
+}

@@ -1,0 +1,252 @@
+//! Sorts packets into connections, and tells the assembler of each as its capturing end saw it.
+
+use std::net::SocketAddr;
+
+use foldhash::HashMap;
+
+use super::{Options, Tally, decode::Packet, vantage};
+use crate::{
+    assembler::Assembler,
+    event::{Endpoints, Event, EventKind, Sampling, Segment, TcpFlags},
+    record::Record,
+    units::{Instant, Seq, Span},
+};
+
+const MAX_CONNECTIONS: usize = 1_000_000;
+
+const TICK: Span = Span::secs(1);
+
+/// A connection that is silent for this long is forgotten, as the assembler's stuck ones are.
+const FORGET: Span = Span::secs(16 * 60);
+
+/// After a close, stragglers are dropped for this long.
+const LINGER: Span = Span::secs(10);
+
+/// A mirror port or a bridge shows a packet twice within this time. Without an
+/// IP id to tell a copy from a retransmission, the second limit holds.
+const COPY_WITH_ID: Span = Span::millis(100);
+const COPY_WITHOUT_ID: Span = Span::micros(100);
+
+pub(super) struct Conversations<'a> {
+    options: &'a Options,
+    table: HashMap<(SocketAddr, SocketAddr), Conversation>,
+    assembler: Assembler,
+    opened: u64,
+    now: Instant,
+    ticked_at: Instant,
+}
+
+#[derive(Default)]
+struct Conversation {
+    id: u64,
+    /// `None` while the first packets are held back, to judge the vantage from.
+    endpoints: Option<Endpoints>,
+    held: Vec<Packet>,
+    /// For the lower address and port, then the higher.
+    directions: [Direction; 2],
+    last_at: Instant,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Direction {
+    syn: Option<Segment>,
+    fin_end: Option<Seq>,
+    fin_is_acked: bool,
+    recent: [(u64, Instant); 4],
+}
+
+fn direction_of(packet: &Packet) -> usize {
+    usize::from(packet.source > packet.destination)
+}
+
+impl<'a> Conversations<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self {
+            options,
+            table: HashMap::default(),
+            assembler: Assembler::new(MAX_CONNECTIONS),
+            opened: 0,
+            now: Instant::default(),
+            ticked_at: Instant::default(),
+        }
+    }
+
+    pub fn records(&mut self) -> &mut Vec<Record> {
+        self.assembler.records()
+    }
+
+    pub fn observe(&mut self, packet: &Packet, tally: &mut Tally) {
+        tally.tcp_packets += 1;
+        self.now = packet.at;
+        // A scan of the table is repaid by a tick's length of packets, or waits longer.
+        if self.now - self.ticked_at >= TICK.max(Span::micros(100 * self.table.len() as u64)) {
+            self.tick();
+        }
+        let key = (
+            packet.source.min(packet.destination),
+            packet.source.max(packet.destination),
+        );
+        if self.table.len() >= MAX_CONNECTIONS && !self.table.contains_key(&key) {
+            tally.connections_over_limit += 1;
+            return;
+        }
+        let conversation = self.table.entry(key).or_default();
+        if conversation.is_copy(packet) {
+            tally.duplicates += 1;
+            return;
+        }
+        if conversation.is_reopened_by(packet) {
+            conversation.close(self.options, &mut self.assembler);
+            *conversation = Conversation::default();
+            conversation.is_copy(packet);
+        }
+        if conversation.id == 0 {
+            self.opened += 1;
+            conversation.id = self.opened;
+        }
+        conversation.take(packet, self.options, &mut self.assembler);
+    }
+
+    fn tick(&mut self) {
+        let now = self.now;
+        self.ticked_at = now;
+        self.table.retain(|_, conversation| {
+            let silence = now - conversation.last_at;
+            if silence > LINGER {
+                conversation.release(self.options, &mut self.assembler);
+            }
+            silence
+                <= if conversation.is_closed {
+                    LINGER
+                } else {
+                    FORGET
+                }
+        });
+        self.assembler.tick(now);
+    }
+
+    pub fn finish(&mut self) {
+        for conversation in self.table.values_mut() {
+            conversation.release(self.options, &mut self.assembler);
+        }
+        self.assembler.finish(self.now);
+    }
+}
+
+impl Conversation {
+    /// Remembers the packet, and says whether it has just been seen.
+    fn is_copy(&mut self, packet: &Packet) -> bool {
+        let within = if packet.has_id {
+            COPY_WITH_ID
+        } else {
+            COPY_WITHOUT_ID
+        };
+        let recent = &mut self.directions[direction_of(packet)].recent;
+        let is_copy = recent.iter().any(|&(fingerprint, at)| {
+            fingerprint == packet.fingerprint && packet.at - at <= within
+        });
+        if !is_copy {
+            recent.rotate_right(1);
+            recent[0] = (packet.fingerprint, packet.at);
+        }
+        is_copy
+    }
+
+    /// A SYN with another number starts a new connection on the same ports.
+    fn is_reopened_by(&self, packet: &Packet) -> bool {
+        let is_opening = packet.segment.flags & (TcpFlags::SYN | TcpFlags::ACK) == TcpFlags::SYN;
+        let is_repeat = self.directions[direction_of(packet)]
+            .syn
+            .is_some_and(|syn| syn.seq == packet.segment.seq);
+        is_opening && self.id != 0 && (self.is_closed || !is_repeat)
+    }
+
+    fn take(&mut self, packet: &Packet, options: &Options, assembler: &mut Assembler) {
+        self.last_at = packet.at;
+        if packet.segment.flags.contains(TcpFlags::SYN) {
+            self.directions[direction_of(packet)].syn = Some(packet.segment);
+        }
+        if self.endpoints.is_some() {
+            return self.forward(packet, assembler);
+        }
+        self.held.push(*packet);
+        if vantage::is_enough(&self.held) {
+            self.release(options, assembler);
+        }
+    }
+
+    /// Settles the vantage on what has been seen, and forwards the held packets.
+    fn release(&mut self, options: &Options, assembler: &mut Assembler) {
+        let held = std::mem::take(&mut self.held);
+        self.endpoints = self
+            .endpoints
+            .or_else(|| vantage::endpoints(&held, options));
+        held.iter()
+            .for_each(|packet| self.forward(packet, assembler));
+    }
+
+    fn forward(&mut self, packet: &Packet, assembler: &mut Assembler) {
+        let Some(endpoints) = self.endpoints.filter(|_| !self.is_closed) else {
+            return;
+        };
+        let (own, other) = (direction_of(packet), 1 - direction_of(packet));
+        let mut segment = packet.segment;
+        // Scaling applies after the SYNs, if both offered it. Unseen, only zero is sure.
+        let shifts = self.directions[own].syn.zip(self.directions[other].syn);
+        let shift = shifts.map(|(own, other)| {
+            other
+                .options
+                .window_scale
+                .and(own.options.window_scale)
+                .unwrap_or(0)
+        });
+        if !segment.flags.contains(TcpFlags::SYN) {
+            segment.window = segment
+                .window
+                .and_then(|window| Some(window << shift.or((window == 0).then_some(0))?));
+        }
+
+        if !assembler.knows(self.id) {
+            assembler.observe(&self.event(packet.at, EventKind::Open(&endpoints)));
+        }
+        let is_sent = packet.source == endpoints.local;
+        let kind = if is_sent {
+            EventKind::Sent(&segment, None)
+        } else {
+            EventKind::Received(&segment, None)
+        };
+        assembler.observe(&self.event(packet.at, kind));
+
+        if segment.flags.contains(TcpFlags::FIN) {
+            self.directions[own].fin_end = Some(segment.seq + segment.len + 1);
+        }
+        self.directions[other].fin_is_acked |= self.directions[other].fin_end == Some(segment.ack);
+        if segment.flags.contains(TcpFlags::RST)
+            || self
+                .directions
+                .iter()
+                .all(|direction| direction.fin_is_acked)
+        {
+            assembler.observe(&self.event(packet.at, EventKind::Closed(None)));
+            self.is_closed = true;
+        }
+    }
+
+    fn close(&mut self, options: &Options, assembler: &mut Assembler) {
+        self.release(options, assembler);
+        if assembler.knows(self.id) {
+            assembler.observe(&self.event(self.last_at, EventKind::Closed(None)));
+        }
+    }
+
+    fn event<'a>(&self, at: Instant, kind: EventKind<'a>) -> Event<'a> {
+        Event {
+            connection: self.id,
+            at,
+            sampling: Sampling::EVERY_TURN,
+            follows_loss: false,
+            kind,
+        }
+    }
+}
