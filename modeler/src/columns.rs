@@ -120,10 +120,10 @@ impl Columns {
             .iter()
             .filter(|(_, kind)| *kind == Kind::Latency)
             .map(|(name, _)| name.as_str());
-        latencies
-            .clone()
-            .find(|&name| name == "duration_us")
-            .or(latencies.next())
+        let has_word = |name: &str, wanted: &str| words(name).iter().any(|word| word == wanted);
+        let by_word = |wanted: &str| latencies.clone().find(|name| has_word(name, wanted));
+        let best = ["duration", "latency", "rtt"].into_iter().find_map(by_word);
+        best.or(latencies.next())
     }
 }
 

@@ -11,7 +11,7 @@ use narrows_telemetry::{
 use crate::rows::{self, Cells};
 
 /// These add up over pieces, as the budget does. Other metrics come from the longest piece.
-const ADDITIVE: [&str; 12] = [
+const ADDITIVE: [&str; 13] = [
     "request_bytes",
     "response_bytes",
     "duration_us",
@@ -21,6 +21,7 @@ const ADDITIVE: [&str; 12] = [
     "tcp_queueing_latency_us",
     "pacing_latency_us",
     "rate_limit_latency_us",
+    "peer_window_latency_us",
     "retransmitted_packets",
     "delivered_packets",
     "ce_marked_packets",

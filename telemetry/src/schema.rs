@@ -176,6 +176,7 @@ impl Schema {
         self.metric("tcp_queueing_latency_us", Delay, "How long written bytes waited in TCP's send queue.", |m| m.tcp_queueing_latency_us);
         self.metric("pacing_latency_us", Delay, "How long the RPC waited on pacing.", |m| m.pacing_latency_us);
         self.metric("rate_limit_latency_us", Delay, "How long the RPC waited in this host's qdisc.", |m| m.rate_limit_latency_us);
+        self.metric("peer_window_latency_us", Delay, "How long it waited while the peer's receive window was full.", |m| m.peer_window_latency_us);
         self.metric("receive_queue_latency_us", Delay, "From the arrival of the peer's last byte to the read that took it.", |m| m.receive_queue_latency_us);
         self.add("peer_receive_queue_latency_us", Delay, "The same at the client. Joined rows only.", None);
     }

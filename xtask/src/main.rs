@@ -1,11 +1,13 @@
 //! `cargo xtask`: the project's entry points. It has few dependencies, so it
 //! starts at once, and leaves the real work to the other crates.
 
+mod bench;
 mod demo;
 mod packages;
 mod probe;
 mod shell;
 mod test;
+mod vm;
 
 use std::{env, process::ExitCode};
 
@@ -14,9 +16,11 @@ use anyhow::{Result, bail};
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  demo [OPTIONS]       Plant causes under a real nginx, record it, and name them
-  test [--all]         Run the tests, with those that load the probe; --all adds slow suites
-  build-ebpf [--lint]  Install the eBPF toolchain and rebuild the committed probe";
+  demo [--seconds N]     Plant causes under a real nginx, record it, and name them
+  test [--all]           Run the tests, with those that load the probe; --all adds vm-test
+  vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
+  bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
+  build-ebpf [--lint]    Install the eBPF toolchain and rebuild the committed probe";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -35,6 +39,8 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["demo", options @ ..] => demo::run(options),
         ["test"] => test::run(false),
         ["test", "--all"] => test::run(true),
+        ["vm-test", filters @ ..] => vm::run(filters),
+        ["bench", "model", options @ ..] => bench::model(options),
         ["build-ebpf"] => probe::build(false),
         ["build-ebpf", "--lint"] => probe::build(true),
         [] | ["help"] | [.., "--help" | "-h"] => {

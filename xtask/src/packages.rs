@@ -18,8 +18,15 @@ pub const TESTBED: &[Need<'_>] = &[
 pub const TESTS: &[Need<'_>] = &[
     ("curl", "curl"),
     ("python3", "python3"),
+    ("nft", "nftables"),
     ("tcpdump", "tcpdump"),
     ("tshark", "tshark"),
+];
+
+pub const VM: &[Need<'_>] = &[
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("/usr/share/doc/busybox-static", "busybox-static"),
+    ("depmod", "kmod"),
 ];
 
 pub fn install_missing(needs: &[Need<'_>]) -> Result<()> {

@@ -4,7 +4,9 @@
 //! needs this toolchain. A test below fails when the two part ways.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -62,7 +64,7 @@ impl Toolchain {
         let header = format!("/usr/include/llvm-c-{llvm}");
         packages::install_missing(&[(&header, &format!("llvm-{llvm}-dev"))])?;
 
-        let linker_root = cache()?.join(format!("bpf-linker-{LINKER_VERSION}-llvm-{llvm}"));
+        let linker_root = shell::cache()?.join(format!("bpf-linker-{LINKER_VERSION}-llvm-{llvm}"));
         let linker_bin = linker_root.join("bin");
         if !linker_bin.join("bpf-linker").exists() {
             eprintln!("Building bpf-linker in {}", linker_root.display());
@@ -83,7 +85,8 @@ impl Toolchain {
     }
 
     fn cargo(&self, subcommand: &str) -> Result<Command> {
-        let cargo_home = env::var_os("CARGO_HOME").map_or(home()?.join(".cargo"), PathBuf::from);
+        let cargo_home =
+            env::var_os("CARGO_HOME").map_or(shell::home()?.join(".cargo"), PathBuf::from);
         let mut flags = vec![
             // The probe touches no registers, so one object suits x86-64 and arm64.
             r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
@@ -122,7 +125,7 @@ fn library_sources(rust_version: &str) -> Result<PathBuf> {
     {
         return Ok(from_rustup);
     }
-    let prefix = cache()?.join(format!("rust-src-{rust_version}"));
+    let prefix = shell::cache()?.join(format!("rust-src-{rust_version}"));
     if !prefix.join(INSIDE).exists() {
         shell::run(
             Command::new("micromamba")
@@ -143,15 +146,7 @@ fn library_sources(rust_version: &str) -> Result<PathBuf> {
     Ok(prefix.join(INSIDE))
 }
 
-fn home() -> Result<PathBuf> {
-    env::home_dir().context("HOME is not set")
-}
-
-fn cache() -> Result<PathBuf> {
-    Ok(home()?.join(".cache/narrows"))
-}
-
-fn path_with(folders: &[&Path]) -> Result<std::ffi::OsString> {
+fn path_with(folders: &[&Path]) -> Result<OsString> {
     let inherited = env::var_os("PATH").unwrap_or_default();
     let folders = folders.iter().map(|folder| folder.to_path_buf());
     Ok(env::join_paths(

@@ -21,6 +21,15 @@ pub fn target_dir() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+pub fn home() -> Result<PathBuf> {
+    env::home_dir().context("HOME is not set")
+}
+
+/// Where tools that are slow to get are kept between runs.
+pub fn cache() -> Result<PathBuf> {
+    Ok(home()?.join(".cache/narrows"))
+}
+
 pub fn cargo(arguments: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(workspace()).args(arguments);
@@ -36,13 +45,7 @@ pub fn cargo(arguments: &[&str]) -> Command {
 }
 
 pub fn build_workspace() -> Result<()> {
-    run(&mut cargo(&[
-        "build",
-        "--locked",
-        "--workspace",
-        "--exclude",
-        "xtask",
-    ]))
+    run(&mut cargo(&["build", "--locked", "--workspace"]))
 }
 
 /// A binary that [`build_workspace`] made.

@@ -2,38 +2,30 @@
 
 use anyhow::Result;
 
-use crate::{packages, shell};
+use crate::{packages, shell, vm};
 
-/// Its tests load the probe and make network namespaces.
-const LIVE_PACKAGE: &str = "narrows-testbed";
+/// The tests in this module load the probe and make network namespaces.
+const LIVE_MODULE: &str = "as_root::";
 
-/// With `all`, the slow suites run too: they are marked `#[ignore]`.
+/// With `all`, the slow suites run too.
 pub fn run(all: bool) -> Result<()> {
     let has_root = shell::can_be_root();
     if has_root {
         packages::install_missing(&[packages::TESTBED, packages::TESTS].concat())?;
     }
     shell::build_workspace()?;
-    let slow: &[&str] = if all { &["--include-ignored"] } else { &[] };
-    shell::run(
-        shell::cargo(&[
-            "test",
-            "--locked",
-            "--workspace",
-            "--exclude",
-            LIVE_PACKAGE,
-            "--",
-        ])
-        .args(slow),
-    )?;
+    // Every command names the whole workspace, so that cargo builds each dependency once.
+    let test = || shell::cargo(&["test", "--locked", "--workspace"]);
+    shell::run(test().args(["--", "--skip", LIVE_MODULE]))?;
 
-    // Live tests time real traffic, so they take turns.
-    let mut live = shell::cargo(&["test", "--locked", "--package", LIVE_PACKAGE]);
+    let mut live = test();
     if has_root && !shell::is_root() {
         live.args([
             "--config",
             r#"target.'cfg(unix)'.runner = "sudo --preserve-env=CI""#,
         ]);
     }
-    shell::run(live.args(["--", "--test-threads=1"]).args(slow))
+    // Live tests time real traffic, so they take turns.
+    shell::run(live.args(["--test", "live", "--", "--test-threads=1"]))?;
+    if all { vm::run(&[]) } else { Ok(()) }
 }

@@ -1,5 +1,7 @@
 //! The method against planted groups.
 
+#![allow(clippy::unwrap_used)]
+
 mod planted;
 
 use linfa_linalg::cholesky::InverseC;

@@ -5,8 +5,9 @@ use narrows_telemetry::budget::Constraint;
 use super::{Contrast, Dataset, Totals, one_per_family};
 use crate::{present::quantity, rows};
 
-/// RPCs whose 99th percentile is under this are not worth anyone's night.
-const FAST_US: f64 = 2_000.0;
+/// RPCs whose median and 99th percentile are under these are not worth anyone's night.
+const FAST_P50_US: f64 = 1_000.0;
+const FAST_P99_US: f64 = 10_000.0;
 
 const EVIDENCE_ROWS: usize = 10_000;
 const MAX_CONTRASTS: usize = 3;
@@ -47,7 +48,7 @@ pub fn what_would_help(constraint: Constraint, is_client: bool, totals: &Totals)
     if totals
         .latency
         .as_ref()
-        .is_some_and(|latency| latency.p99 < FAST_US)
+        .is_some_and(|latency| latency.p50 < FAST_P50_US && latency.p99 < FAST_P99_US)
     {
         return "Nothing needed: these RPCs are fast.".to_owned();
     }

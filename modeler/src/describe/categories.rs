@@ -196,5 +196,20 @@ pub fn findings(compositions: &[Composition], is_everything: bool) -> Vec<String
             share.value
         )
     };
-    leaders.into_iter().take(MAX_FINDINGS).map(say).collect()
+    // A second finding must be strong, and not the first over again under another name.
+    let first = leaders
+        .first()
+        .map(|(_, share)| (share.share, share.share_elsewhere));
+    let adds_to_first = |(_, share): &(&String, &Share)| {
+        lift(share) >= 2.0 * NOTABLE && first != Some((share.share, share.share_elsewhere))
+    };
+    let rest = leaders.iter().copied().skip(1).filter(adds_to_first);
+    leaders
+        .first()
+        .copied()
+        .into_iter()
+        .chain(rest)
+        .take(MAX_FINDINGS)
+        .map(say)
+        .collect()
 }

@@ -42,7 +42,7 @@ const STEP_FLOOR: f64 = 0.6;
 /// The records' features, in order of preference. Other percentiles of these
 /// say the same again, and the other metrics describe a connection's past rather
 /// than this RPC, so they would make a blob of each connection.
-const RECORD_FEATURES: [&str; 15] = [
+const RECORD_FEATURES: [&str; 16] = [
     "duration_us",
     "throughput_bps",
     "bytes_in_flight_p50",
@@ -50,6 +50,7 @@ const RECORD_FEATURES: [&str; 15] = [
     "service_time_us",
     "receive_queue_latency_us",
     "rate_limit_latency_us",
+    "peer_window_latency_us",
     "transfer_latency_us",
     "request_transfer_us",
     "tcp_queueing_latency_us",

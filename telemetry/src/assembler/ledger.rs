@@ -142,6 +142,9 @@ impl Ledger {
             client_delay_us: self.client_delay.take(),
             late_ack_us: tally.late_ack.map(micros),
             peer_window_bytes: tally.smallest_peer_window,
+            peer_window_latency_us: tally
+                .smallest_peer_window
+                .map(|_| micros(tally.behind_peer_window)),
             rwnd_limited_share: tally
                 .smallest_peer_window
                 .and(share(tally.behind_peer_window)),

@@ -14,6 +14,9 @@ use crate::{
 /// Ethernet's, with timestamps. Used until the kernel or a SYN says otherwise.
 pub(super) const USUAL_MSS: u32 = 1_448;
 
+/// A reader that has held up its sender is taken to be slow for this long.
+const SQUEEZED_FOR: Span = Span::millis(500);
+
 /// `acked <= on_wire <= sent <= written` always holds.
 #[derive(Debug)]
 pub(super) struct Outgoing {
@@ -134,6 +137,14 @@ impl Outgoing {
         (end - self.acked).saturating_sub(self.flight.sacked_bytes())
     }
 
+    /// Whether the peer is short of buffer, and so may hold an ACK until it reads.
+    pub fn is_squeezed(&self, now: Instant) -> bool {
+        let was_lately = |(cause, at): (Constraint, Instant)| {
+            cause == Constraint::RemoteHost && now - at < SQUEEZED_FOR
+        };
+        self.window_filled || self.bottleneck.is_some_and(was_lately)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.acked == self.written
     }
@@ -205,7 +216,7 @@ impl Outgoing {
         }
         let was_recovering = self.recovering();
         let newly_acked = ack - self.acked;
-        let squeezed = self.window_filled;
+        let squeezed = self.is_squeezed(now);
         self.window_edge = segment.window.map(|window| ack + window);
         self.note_window();
         for &(start, end) in segment.options.sack() {

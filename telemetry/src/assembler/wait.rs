@@ -197,7 +197,10 @@ impl Interval<'_> {
         let before = self.before;
         let maybe_held = match self.ending {
             Ending::Ack(ack) => ack.maybe_held,
-            _ => before.unacked < 2 * u64::from(self.outgoing.mss) || self.outgoing.window_filled,
+            _ => {
+                before.unacked < 2 * u64::from(self.outgoing.mss)
+                    || self.outgoing.is_squeezed(self.to)
+            }
         };
         let predicted = before.newest_left_at.zip(self.path.recent(self.to));
         let delivered_by = match predicted.filter(|_| maybe_held) {

@@ -1,0 +1,9 @@
+//! `cargo xtask test` runs what is under this name as root, and all else as the user.
+
+mod demo;
+mod hard_traffic;
+mod http;
+mod lab;
+mod refusals;
+mod sampling;
+mod witnesses;

@@ -1,0 +1,230 @@
+"""Both ends of the traffic that has broken other agents: peers.py SCENARIO SIDE ADDRESS.
+
+A scenario is a pair of functions, NAME_server and NAME_client, that each get a connected socket.
+"""
+
+import os
+import signal
+import socket
+import struct
+import sys
+import tempfile
+import time
+
+PORT = 7000
+SCENARIO, SIDE, ADDRESS = sys.argv[1:]
+
+
+def take(connection, count):
+    buffer = memoryview(bytearray(min(count, 1 << 20)))
+    while count:
+        got = connection.recv_into(buffer[:count])
+        assert got, "the peer closed early"
+        count -= got
+
+
+def give(connection, count):
+    block = memoryview(bytes(min(count, 1 << 20)))
+    while count:
+        count -= connection.send(block[:count])
+
+
+def ask(connection, request, response):
+    give(connection, request)
+    take(connection, response)
+
+
+def answer(connection, request, response):
+    take(connection, request)
+    give(connection, response)
+
+
+def abort(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def await_close(connection):
+    try:
+        while connection.recv(1 << 16):
+            pass
+    except ConnectionResetError:
+        pass
+
+
+def await_file(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+
+
+def tcp_info(connection):
+    """Total retransmissions, cwnd and minimum RTT, at their offsets in struct tcp_info."""
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 160)
+    return [struct.unpack_from("I", info, offset)[0] for offset in (100, 80, 148)]
+
+
+def old_server(connection):
+    for _ in range(4):
+        answer(connection, 100, 2000)
+
+
+def old_client(connection):
+    ask(connection, 100, 2000)
+    open("connected", "w").close()
+    await_file("attached")
+    for _ in range(3):
+        ask(connection, 100, 2000)
+
+
+def large_close_server(connection):
+    answer(connection, 50, 5_000_000)
+
+
+def large_close_client(connection):
+    ask(connection, 50, 5_000_000)
+
+
+def splice_server(connection):
+    with tempfile.TemporaryFile() as file:
+        file.write(bytes(60_000))
+        file.flush()
+        read_end, write_end = os.pipe()
+        assert os.splice(connection.fileno(), write_end, 70) == 70
+        assert os.sendfile(connection.fileno(), file.fileno(), 0, 60_000) == 60_000
+        take(connection, 30)
+        assert os.splice(read_end, connection.fileno(), 70) == 70
+
+
+def splice_client(connection):
+    ask(connection, 70, 60_000)
+    ask(connection, 30, 70)
+
+
+def peek_server(connection):
+    connection.recv(300, socket.MSG_PEEK | socket.MSG_WAITALL)
+    time.sleep(0.2)
+    take(connection, 300)
+    for _ in range(5):
+        give(connection, 200)
+
+
+def peek_client(connection):
+    for _ in range(3):
+        give(connection, 100)
+    take(connection, 1000)
+
+
+def greeting_server(connection):
+    give(connection, 78)
+    for _ in range(2):
+        answer(connection, 40, 500)
+    await_close(connection)
+
+
+def greeting_client(connection):
+    take(connection, 78)
+    for _ in range(2):
+        ask(connection, 40, 500)
+    give(connection, 5)
+
+
+def upload_server(connection):
+    time.sleep(0.3)
+    answer(connection, 20_000_000, 20)
+
+
+def upload_client(connection):
+    ask(connection, 20_000_000, 20)
+
+
+def stream_server(connection):
+    for _ in range(115):
+        give(connection, 1000)
+        time.sleep(0.1)
+
+
+def reset_server(connection):
+    answer(connection, 60, 3000)
+    time.sleep(0.1)
+    abort(connection)
+
+
+def reset_client(connection):
+    give(connection, 60)
+    await_close(connection)
+
+
+def silence_server(connection):
+    take(connection, 60)
+    await_close(connection)
+
+
+def silence_client(connection):
+    give(connection, 60)
+    time.sleep(0.5)
+    assert socket.socket().connect_ex((ADDRESS, PORT + 1)) != 0
+
+
+def idle_server(connection):
+    answer(connection, 60, 600)
+    await_close(connection)
+
+
+def idle_client(connection):
+    ask(connection, 60, 600)
+    await_file("seen")
+
+
+def huge_server(connection):
+    answer(connection, 10, 4_500_000_000)
+    answer(connection, 11, 12)
+
+
+def huge_client(connection):
+    ask(connection, 10, 4_500_000_000)
+    ask(connection, 11, 12)
+
+
+def delays_server(connection):
+    time.sleep(0.3)
+    take(connection, 10)
+    give(connection, 100)
+    take(connection, 10)
+    time.sleep(0.2)
+    give(connection, 100)
+    answer(connection, 10, 100)
+    time.sleep(2)
+    give(connection, 100)
+
+
+def delays_client(connection):
+    for response in (100, 100, 200):
+        ask(connection, 10, response)
+
+
+def lossy_server(connection):
+    answer(connection, 10, 3_000_000)
+    take(connection, 1)
+    print(*tcp_info(connection))
+
+
+def lossy_client(connection):
+    ask(connection, 10, 3_000_000)
+    give(connection, 1)
+
+
+def main():
+    # Nothing here may outlive its test.
+    signal.alarm(120)
+    if SIDE == "server":
+        # One socket for both families, so IPv4 peers arrive as mapped addresses.
+        listener = socket.create_server(("", PORT), family=socket.AF_INET6, dualstack_ipv6=True)
+        print("listening", flush=True)
+        connection, _ = listener.accept()
+    else:
+        connection = socket.create_connection((ADDRESS, PORT))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    globals().get(f"{SCENARIO}_{SIDE}", await_close)(connection)
+    connection.close()
+
+
+main()

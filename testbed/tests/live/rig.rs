@@ -1,0 +1,208 @@
+//! A server and a client on either side of a switch, and the rows that an agent makes of them.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use narrows_testbed::{
+    agent::Agent,
+    lab::{Lab, Link, Node},
+    nginx::Nginx,
+    programs,
+};
+use serde_json::Value;
+
+pub struct Rig {
+    pub lab: Lab,
+    pub server: Link,
+    pub client: Link,
+}
+
+pub struct Row(pub Value);
+
+impl Row {
+    pub fn int(&self, column: &str) -> i64 {
+        self.0[column]
+            .as_i64()
+            .unwrap_or_else(|| panic!("{column} is not a number in {}", self.0))
+    }
+
+    pub fn text(&self, column: &str) -> &str {
+        self.0[column]
+            .as_str()
+            .unwrap_or_else(|| panic!("{column} is not text in {}", self.0))
+    }
+
+    pub fn bytes(&self) -> (i64, i64) {
+        (self.int("request_bytes"), self.int("response_bytes"))
+    }
+}
+
+impl Rig {
+    pub fn new() -> Option<Self> {
+        if programs::output(Command::new("id").arg("-u"))
+            .unwrap()
+            .trim()
+            != "0"
+        {
+            assert!(std::env::var_os("CI").is_none(), "live tests need root");
+            // Written past the test harness, which would hide it.
+            writeln!(
+                std::io::stderr(),
+                "SKIPPED: this test needs root; run `cargo xtask test`"
+            )
+            .unwrap();
+            return None;
+        }
+        let mut lab = Lab::new().unwrap();
+        let switch = lab.switch("switch").unwrap();
+        let [server, client] = ["server", "client"].map(|name| {
+            let host = lab.host(name).unwrap();
+            lab.link(&host, &switch).unwrap()
+        });
+        lab.route(None).unwrap();
+        Some(Self {
+            lab,
+            server,
+            client,
+        })
+    }
+
+    pub fn server(&self) -> &Node {
+        &self.server.near.node
+    }
+
+    pub fn client(&self) -> &Node {
+        &self.client.near.node
+    }
+
+    pub fn address(&self) -> String {
+        self.server.near.v4.to_string()
+    }
+
+    pub fn nginx(&self) -> Nginx {
+        Nginx::start(&self.lab, self.server(), "", "").unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.lab.scratch().join(name)
+    }
+
+    /// An agent on both hosts that records every RPC.
+    pub fn agent(&self, options: &[&str]) -> Agent {
+        Agent::start(
+            &self.lab,
+            self.lab.cgroup(),
+            &self.path("records"),
+            &[&["--sample", "1"], options].concat(),
+        )
+        .unwrap()
+    }
+
+    /// Stops the agent, and gives the server's rows and the client's.
+    pub fn finish(&self, agent: Agent) -> [Vec<Row>; 2] {
+        agent.stop().unwrap();
+        let rows = self.export(&[&self.path("records")], &[]);
+        let (servers, clients) = rows
+            .into_iter()
+            .partition(|row| row.text("role") == "server");
+        [servers, clients]
+    }
+
+    /// Rows in order of time. Every budget is checked on the way.
+    pub fn export(&self, inputs: &[&Path], options: &[&str]) -> Vec<Row> {
+        let file = self.path("rows.jsonl");
+        programs::output(
+            narrows()
+                .arg("export")
+                .args(inputs)
+                .args(options)
+                .arg("-o")
+                .arg(&file),
+        )
+        .unwrap();
+        let text = std::fs::read_to_string(file).unwrap();
+        let mut rows: Vec<Row> = text
+            .lines()
+            .map(|line| Row(serde_json::from_str(line).unwrap()))
+            .collect();
+        for row in &rows {
+            let columns = row.0.as_object().unwrap().keys();
+            for prefix in ["budget_", "phase_"] {
+                let parts = columns.clone().filter(|name| name.starts_with(prefix));
+                assert_eq!(
+                    parts.map(|name| row.int(name)).sum::<i64>(),
+                    row.int("duration_us"),
+                    "{}",
+                    row.0
+                );
+            }
+        }
+        rows.sort_by(|one, other| one.text("start").cmp(other.text("start")));
+        rows
+    }
+
+    /// One side of a scenario in `peers.py`.
+    pub fn peer(&self, node: &Node, scenario: &str, side: &str) -> Command {
+        let mut python = node.command("python3");
+        python.args([
+            "-c",
+            include_str!("peers.py"),
+            scenario,
+            side,
+            &self.address(),
+        ]);
+        python.current_dir(self.lab.scratch());
+        python
+    }
+
+    /// Starts a scenario's server, and waits until it listens.
+    pub fn serve(&self, scenario: &str) -> Child {
+        let mut server = self
+            .peer(self.server(), scenario, "server")
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut line = String::new();
+        BufReader::new(server.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        assert_eq!(line, "listening\n");
+        server
+    }
+
+    /// Runs a whole scenario, and gives what its server printed.
+    pub fn converse(&self, scenario: &str) -> String {
+        let server = self.serve(scenario);
+        programs::output(&mut self.peer(self.client(), scenario, "client")).unwrap();
+        let output = server.wait_with_output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn record(&self, scenario: &str) -> [Vec<Row>; 2] {
+        let agent = self.agent(&[]);
+        self.converse(scenario);
+        self.finish(agent)
+    }
+}
+
+pub fn narrows() -> Command {
+    Command::new(programs::sibling("narrows").unwrap())
+}
+
+pub fn sizes(rows: &[Row]) -> Vec<(i64, i64)> {
+    rows.iter().map(Row::bytes).collect()
+}
+
+pub fn column<'a>(rows: &'a [Row], name: &str) -> Vec<&'a str> {
+    rows.iter().map(|row| row.text(name)).collect()
+}
+
+pub fn total(rows: &[Row], name: &str) -> i64 {
+    rows.iter()
+        .map(|row| row.int(name) * row.int("weight"))
+        .sum()
+}

@@ -1,0 +1,52 @@
+//! `cargo xtask bench`: speed as ratios to peers, measured in one run.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{packages, shell};
+
+/// The modeler beside linfa and scikit-learn, which goes in an environment of its own.
+pub fn model(options: &[&str]) -> Result<()> {
+    packages::install_missing(&[
+        ("/usr/share/doc/python3-venv", "python3-venv"),
+        ("time", "time"),
+    ])?;
+    let environment = shell::cache()?.join("bench-python");
+    let python = environment.join("bin/python");
+    if !shell::succeeds(Command::new(&python).args(["-c", "import sklearn, pyarrow"])) {
+        shell::run(
+            Command::new("python3")
+                .args(["-m", "venv"])
+                .arg(&environment),
+        )?;
+        shell::run(Command::new(&python).args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "scikit-learn",
+            "pyarrow",
+        ]))?;
+    }
+    let packages = [
+        "--package",
+        "narrows-modeler",
+        "--package",
+        "narrows-mixture",
+    ];
+    shell::run(
+        shell::cargo(&["build", "--locked", "--release", "--bins", "--examples"]).args(packages),
+    )?;
+    let mut script = Command::new(python);
+    script
+        .arg(shell::workspace().join("modeler/bench.py"))
+        .arg(shell::target_dir().join("release"))
+        .args(options);
+    // These pin numpy to slow kernels on some machines, which would flatter us.
+    shell::run(
+        script
+            .env_remove("OPENBLAS_CORETYPE")
+            .env_remove("OPENBLAS_L2_SIZE"),
+    )
+}
