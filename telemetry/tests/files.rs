@@ -112,14 +112,12 @@ proptest! {
 fn public_captures_match_tcptrace() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/captures");
     if !folder.exists() {
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED: there are no public captures in {}",
-            folder.display()
-        )
-        .unwrap();
+        std::io::stderr()
+            .write_all(b"SKIPPED: the public captures are not in ../shared/data\n")
+            .unwrap();
         return;
     }
+    // tcptrace leaves out the bytes that its zwnd capture missed, and Narrows counts them.
     for name in ["dsack", "first_seg_ooo", "hardware_dups", "long_rtt"] {
         let file = format!("tcptrace_{name}.pcap.gz");
         let expected =

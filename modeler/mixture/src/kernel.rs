@@ -9,6 +9,11 @@
 //! The loops run over fixed-size arrays, which the compiler turns into whatever
 //! vectors the function that they are inlined into may use.
 
+#![allow(
+    clippy::needless_range_loop,
+    reason = "each loop over lanes is one vector operation"
+)]
+
 use std::array;
 
 use ndarray::{Array1, Array2};

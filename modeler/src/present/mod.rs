@@ -62,7 +62,7 @@ pub fn percent(share: f64) -> String {
         points if points <= 0.0 => "0%".to_owned(),
         ..0.05 => "<0.1%".to_owned(),
         points @ (..0.95 | 99.5..99.95) => format!("{points:.1}%"),
-        points if points < 100.0 - 1e-9 && points >= 99.95 => ">99.9%".to_owned(),
+        points if (99.95..100.0 - 1e-9).contains(&points) => ">99.9%".to_owned(),
         points => format!("{points:.0}%"),
     }
 }

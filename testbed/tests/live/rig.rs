@@ -49,11 +49,9 @@ impl Rig {
         {
             assert!(std::env::var_os("CI").is_none(), "live tests need root");
             // Written past the test harness, which would hide it.
-            writeln!(
-                std::io::stderr(),
-                "SKIPPED: this test needs root; run `cargo xtask test`"
-            )
-            .unwrap();
+            std::io::stderr()
+                .write_all(b"SKIPPED: this test needs root; run `cargo xtask test`\n")
+                .unwrap();
             return None;
         }
         let mut lab = Lab::new().unwrap();
