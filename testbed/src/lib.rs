@@ -9,5 +9,6 @@ pub mod demo;
 pub mod lab;
 pub mod load;
 pub mod nginx;
+pub mod overhead;
 pub mod programs;
 pub mod sizes;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use narrows_testbed::{demo, load::Load};
+use narrows_testbed::{demo, load::Load, overhead};
 
 /// Plants causes in network namespaces, and checks the names that Narrows gives them.
 #[derive(Parser)]
@@ -22,6 +22,8 @@ enum Command {
     },
     /// Print what the demo planted beside what a model of it found
     Judge { records: PathBuf, model: PathBuf },
+    /// Measure what the agent costs under wrk, beside tcpdump (needs root)
+    Overhead,
     /// Send HTTP requests to a testbed's nginx, and print how many were answered
     Load(Load),
 }
@@ -50,6 +52,7 @@ fn run(command: Command) -> Result<()> {
             print!("{verdict}");
             ensure!(verdict.is_right(), "not every planted cause was found");
         }
+        Command::Overhead => overhead::run()?,
         Command::Load(load) => println!("{}", load.run()?),
     }
     Ok(())

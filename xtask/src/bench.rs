@@ -6,6 +6,16 @@ use anyhow::Result;
 
 use crate::{packages, shell};
 
+/// The agent under wrk, beside tcpdump.
+pub fn agent() -> Result<()> {
+    packages::install_missing(
+        &[packages::TESTBED, &[("wrk", "wrk"), ("tcpdump", "tcpdump")]].concat(),
+    )?;
+    let packages = ["--package", "narrows-agent", "--package", "narrows-testbed"];
+    shell::run(shell::cargo(&["build", "--locked", "--release"]).args(packages))?;
+    shell::run(shell::as_root(shell::target_dir().join("release/narrows-testbed")).arg("overhead"))
+}
+
 /// The modeler beside linfa and scikit-learn, which goes in an environment of its own.
 pub fn model(options: &[&str]) -> Result<()> {
     packages::install_missing(&[

@@ -19,6 +19,7 @@ Usage: cargo xtask COMMAND
   demo [--seconds N]     Plant causes under a real nginx, record it, and name them
   test [--all]           Run the tests, with those that load the probe; --all adds vm-test
   vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
+  bench agent            Measure what the agent costs under wrk, beside tcpdump
   bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
   build-ebpf [--lint]    Install the eBPF toolchain and rebuild the committed probe";
 
@@ -40,6 +41,7 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["test"] => test::run(false),
         ["test", "--all"] => test::run(true),
         ["vm-test", filters @ ..] => vm::run(filters),
+        ["bench", "agent"] => bench::agent(),
         ["bench", "model", options @ ..] => bench::model(options),
         ["build-ebpf"] => probe::build(false),
         ["build-ebpf", "--lint"] => probe::build(true),

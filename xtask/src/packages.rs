@@ -21,6 +21,9 @@ pub const TESTS: &[Need<'_>] = &[
     ("nft", "nftables"),
     ("tcpdump", "tcpdump"),
     ("tshark", "tshark"),
+    ("redis-server", "redis-server"),
+    ("h2load", "nghttp2-client"),
+    ("openssl", "openssl"),
 ];
 
 pub const VM: &[Need<'_>] = &[

@@ -17,11 +17,11 @@ use crate::{packages, shell};
 const KERNELS: [&str; 2] = ["6.1", "6.12"];
 
 /// Nothing loads modules on demand in the guest, so these are loaded at boot.
-const MODULES: &str = "virtio_pci 9pnet_virtio 9p veth sch_tbf tcp_bbr nft_masq nft_chain_nat nft_numgen crc32c_generic";
+const MODULES: &str = "virtio_pci 9pnet_virtio 9p veth sch_tbf sch_fq tcp_dctcp tcp_bbr nft_masq nft_chain_nat nft_numgen crc32c_generic";
 
 /// Software emulation is too slow for the tests that time things or move gigabytes.
 const SHORT_SET: &str =
-    "each_request_gives_one_row older_than_the_agent greeting reset_in_mid_reply";
+    "each_request_gives_one_row older_than_the_agent greeting pacing_limit in_vm::";
 
 const PASSED: &str = "narrows-vm: passed";
 
@@ -34,7 +34,10 @@ pub fn run(filters: &[&str]) -> Result<()> {
     } else {
         filters.join(" ")
     };
-    let command = format!("{} --test-threads=1 {filters}", live_tests()?.display());
+    let command = format!(
+        "{} --test-threads=1 --include-ignored --color=never {filters}",
+        live_tests()?.display()
+    );
     for series in KERNELS {
         let kernel = Kernel::fetch(series)?;
         eprintln!("Booting Linux {}", kernel.release);
@@ -179,7 +182,7 @@ for mount in proc:proc sysfs:sys devtmpfs:dev tmpfs:dev/shm cgroup2:sys/fs/cgrou
     /busybox mount -t "${{mount%:*}}" none "/host/${{mount#*:}}"
 done
 echo narrows-vm: started
-export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/dev/shm CI=true
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/dev/shm CI=true NARROWS_IN_VM=1
 /busybox chroot /host {command} && echo {PASSED}
 /busybox poweroff -f
 "#

@@ -60,7 +60,9 @@ impl Connection {
         let Some(turn) = &mut flow.turn else {
             return boundary;
         };
-        turn.overlapped |= unfinished;
+        // The kernel acknowledges what the application has yet to read, so that is overlap too.
+        let left_unread = turn.responding && flow.socket.is_some() && flow.incoming.has_unread();
+        turn.overlapped |= unfinished || left_unread;
         if turn.number == 0 && setup::is_tls_handshake(request_end - turn.request_start, next_len) {
             self.is_tls = !self.endpoints.midstream;
             turn.flags.set(Flags::SETUP, self.is_tls);

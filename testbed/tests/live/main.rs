@@ -13,4 +13,5 @@ macro_rules! rig {
 }
 
 mod as_root;
+mod in_vm;
 mod rig;

@@ -1,9 +1,12 @@
-"""Both ends of the traffic that has broken other agents: peers.py SCENARIO SIDE ADDRESS.
+"""Both ends of the traffic that has broken other agents: peers.py SCENARIO SIDE IPV4 IPV6.
 
 A scenario is a pair of functions, NAME_server and NAME_client, that each get a connected socket.
 """
 
+import ctypes
+import mmap
 import os
+import resource
 import signal
 import socket
 import struct
@@ -12,7 +15,7 @@ import tempfile
 import time
 
 PORT = 7000
-SCENARIO, SIDE, ADDRESS = sys.argv[1:]
+SCENARIO, SIDE, ADDRESS, ADDRESS_V6 = sys.argv[1:]
 
 
 def take(connection, count):
@@ -212,14 +215,105 @@ def lossy_client(connection):
     give(connection, 1)
 
 
+def port_reuse_server(connection):
+    for _ in range(3):
+        with LISTENER.accept()[0] as again:
+            answer(again, 20, 300)
+
+
+def port_reuse_client(connection):
+    for _ in range(3):
+        with socket.create_connection((ADDRESS, PORT), source_address=("", 20_000)) as again:
+            ask(again, 20, 300)
+            await_close(again)
+        time.sleep(0.1)
+
+
+def crowd_server(connection):
+    held = []
+    for _ in range(10_000):
+        held.append(LISTENER.accept()[0])
+        answer(held[-1], 20, 300)
+    await_close(connection)
+
+
+def crowd_client(connection):
+    held = []
+    for _ in range(10_000):
+        held.append(socket.create_connection((ADDRESS, PORT)))
+        ask(held[-1], 20, 300)
+
+
+def alongside_server(connection):
+    answer(LISTENER.accept()[0], 20, 30_000)
+
+
+def alongside_client(connection):
+    socket.socket(type=socket.SOCK_DGRAM).sendto(bytes(500), (ADDRESS, PORT))
+    with socket.socket(socket.AF_INET6) as other:
+        # A destination options header that holds only padding.
+        other.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_DSTOPTS, bytes([0, 0, 1, 4, 0, 0, 0, 0]))
+        other.connect((ADDRESS_V6, PORT))
+        ask(other, 20, 30_000)
+
+
+def uring_server(connection):
+    """Receives and sends with one io_uring request each (IORING_OP_RECV is 27, and SEND 26)."""
+    syscall = ctypes.CDLL(None).syscall
+    parameters = ctypes.create_string_buffer(120)
+    ring = syscall(425, 2, parameters)
+    assert ring >= 0, "io_uring_setup failed"
+    queues, entries = mmap.mmap(ring, 4096), mmap.mmap(ring, 128, offset=0x10000000)
+    tail, results = (struct.unpack_from("I", parameters, offset)[0] for offset in (44, 100))
+    buffer = ctypes.create_string_buffer(5000)
+    for index, (operation, count) in enumerate([(27, 90), (26, 5000)]):
+        struct.pack_into("BBHiQQI", entries, 0, operation, 0, 0, connection.fileno(), 0, ctypes.addressof(buffer), count)
+        struct.pack_into("I", queues, tail, index + 1)
+        assert syscall(426, ring, 1, 1, 1, None, None) == 1
+        assert struct.unpack_from("i", queues, results + 16 * index + 8)[0] == count
+
+
+def uring_client(connection):
+    ask(connection, 90, 5000)
+
+
+def multipath_server(connection):
+    with socket.socket(proto=socket.IPPROTO_MPTCP) as other:
+        other.bind(("", PORT + 2))
+        other.listen()
+        answer(connection, 1, 2)
+        subflows = other.accept()[0]
+        answer(subflows, 20, 30_000)
+        await_close(subflows)
+
+
+def multipath_client(connection):
+    ask(connection, 1, 2)
+    with socket.socket(proto=socket.IPPROTO_MPTCP) as other:
+        other.connect((ADDRESS, PORT + 2))
+        ask(other, 20, 30_000)
+
+
+def capped_server(connection):
+    so_max_pacing_rate = 47
+    connection.setsockopt(socket.SOL_SOCKET, so_max_pacing_rate, 200_000)
+    answer(connection, 10, 500_000)
+
+
+def capped_client(connection):
+    ask(connection, 10, 500_000)
+
+
 def main():
+    global LISTENER
+    resource.setrlimit(resource.RLIMIT_NOFILE, (16_384, 16_384))
     # Nothing here may outlive its test.
     signal.alarm(120)
     if SIDE == "server":
         # One socket for both families, so IPv4 peers arrive as mapped addresses.
-        listener = socket.create_server(("", PORT), family=socket.AF_INET6, dualstack_ipv6=True)
+        LISTENER = socket.create_server(("", PORT), family=socket.AF_INET6, dualstack_ipv6=True)
         print("listening", flush=True)
-        connection, _ = listener.accept()
+        connection, _ = LISTENER.accept()
     else:
         connection = socket.create_connection((ADDRESS, PORT))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -151,6 +151,7 @@ impl Rig {
             scenario,
             side,
             &self.address(),
+            &self.server.near.v6.to_string(),
         ]);
         python.current_dir(self.lab.scratch());
         python

@@ -145,3 +145,48 @@ fn a_full_ring_is_counted_and_its_rows_are_flagged() {
                 .all(|flags| flags.contains("events-lost"))
     );
 }
+
+#[test]
+fn a_port_that_is_used_again_makes_a_new_connection() {
+    for rows in rig!().record("port_reuse") {
+        assert_eq!(sizes(&rows), [(20, 300); 3]);
+        assert!(
+            rows.windows(2)
+                .all(|pair| pair[0].int("connection") != pair[1].int("connection"))
+        );
+    }
+}
+
+#[test]
+fn ten_thousand_open_connections_are_each_counted() {
+    let rig = rig!();
+    let agent = rig.agent(&["--ring-kib", "65536"]);
+    rig.converse("crowd");
+    assert_eq!(
+        rig.finish(agent).map(|rows| sizes(&rows)),
+        [vec![(20, 300); 10_000], vec![(20, 300); 10_000]]
+    );
+}
+
+#[test]
+fn udp_is_ignored_and_ipv6_extension_headers_are_stepped_over() {
+    assert_eq!(
+        rig!().record("alongside").map(|rows| sizes(&rows)),
+        [[(20, 30_000)]; 2]
+    );
+}
+
+#[test]
+fn io_uring_is_counted_and_named_after_its_process() {
+    let [servers, clients] = rig!().record("uring");
+    assert_eq!([sizes(&servers), sizes(&clients)], [[(90, 5_000)]; 2]);
+    assert!(servers[0].text("process").starts_with("python"));
+}
+
+#[test]
+fn an_mptcp_subflow_is_recorded_as_a_connection() {
+    assert_eq!(
+        rig!().record("multipath").map(|rows| sizes(&rows)),
+        [[(1, 2), (20, 30_000)]; 2]
+    );
+}

@@ -4,6 +4,7 @@ mod demo;
 mod hard_traffic;
 mod http;
 mod lab;
+mod protocols;
 mod refusals;
 mod sampling;
 mod witnesses;

@@ -170,3 +170,10 @@ fn the_agent_and_a_capture_agree_with_tshark() {
         );
     }
 }
+
+#[test]
+fn a_pacing_limit_is_a_rate_limiter() {
+    let [servers, _] = rig!().record("capped");
+    assert_eq!(column(&servers, "constraint"), ["rate-limiter"]);
+    assert_near(&servers[0], "pacing_rate_bps", 8.0 * 200e3, 0.3);
+}
