@@ -25,6 +25,9 @@ const K_MEANS_ROWS: usize = 2_000;
 /// The hunt for small groups adds at most this many components.
 const MAX_SPLITS: usize = 8;
 
+/// The weight under which a component is split even where no valley shows yet.
+const SMALL_COMPONENT: f64 = 0.06;
+
 pub(crate) struct Search<'a> {
     pub sample: &'a Sample,
     pub floors: &'a [f64],
@@ -102,9 +105,13 @@ impl Search<'_> {
                 split.gain > price
                     && separation::valley([one].into_iter(), [other].into_iter()).separates()
             };
-            let Some(split) = splits.iter().find(stands_apart) else {
-                break;
+            // A small group often shares a component with a large one's tail. Once
+            // they are apart, the tail merges back into its own blob.
+            let is_in_small_component = |split: &&split::Split| {
+                split.gain > price && fit.components[split.component].weight < SMALL_COMPONENT
             };
+            let found = splits.iter().find(stands_apart).or_else(|| splits.iter().find(is_in_small_component));
+            let Some(split) = found else { break };
             fit = em::fit(
                 self.sample,
                 split.applied_to(&fit.components),
