@@ -110,7 +110,10 @@ impl Search<'_> {
             let is_in_small_component = |split: &&split::Split| {
                 split.gain > price && fit.components[split.component].weight < SMALL_COMPONENT
             };
-            let found = splits.iter().find(stands_apart).or_else(|| splits.iter().find(is_in_small_component));
+            let found = splits
+                .iter()
+                .find(stands_apart)
+                .or_else(|| splits.iter().find(is_in_small_component));
             let Some(split) = found else { break };
             fit = em::fit(
                 self.sample,

@@ -9,7 +9,7 @@ use crate::{
     cli::CompareOptions,
     columns::Columns,
     compare::{self, BlobChange, Change, Comparison, Side},
-    describe::{self, Categories, Dataset, Totals},
+    describe::{Categories, Dataset, Totals},
     filter::TimeRange,
     input::HostRecords,
     model, output,
@@ -68,9 +68,7 @@ fn analyse(table: &Table, earlier_rows: usize, options: &CompareOptions) -> Resu
         categories: &categories,
         host_records: &HostRecords::default(),
     };
-    let mut groups = model::fit(&data, &options.fit)?;
-    let mut labels = model::label(&groups, table);
-    describe::rank(&data, &mut groups, &mut labels);
+    let (groups, labels) = model::fit(&data, &options.fit)?;
     Ok(compare::compare(
         &data,
         &groups,

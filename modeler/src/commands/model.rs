@@ -70,10 +70,8 @@ fn analyse(
         host_records: &input.host_records,
     };
 
-    let mut groups = model::fit(&data, &options.fit)?;
-    present::progress(table.rows(), "labelling and describing the blobs");
-    let mut labels = model::label(&groups, table);
-    describe::rank(&data, &mut groups, &mut labels);
+    let (groups, labels) = model::fit(&data, &options.fit)?;
+    present::progress(table.rows(), "describing the blobs");
     let (totals, blobs, background) = describe::describe(&data, &groups, &labels);
 
     let mut warnings = input.warnings.clone();

@@ -5,10 +5,7 @@
 //! both sides is its own match. One that has moved shows as two blobs, each on
 //! one side, and those are matched here.
 
-use narrows_mixture::{
-    Gaussian,
-    distance::{cosine, wasserstein_2},
-};
+use narrows_mixture::{Gaussian, distance::wasserstein_2};
 
 use crate::{
     describe::{self, Dataset, Metrics},
@@ -132,17 +129,6 @@ pub fn match_up(
 /// The mean cosine similarity of two parts' compositions, if there are categories.
 fn similarity(data: &Dataset<'_>, one: &Part, other: &Part) -> Option<f64> {
     let [one, other] = [one, other].map(|part| rows::thin(&part.rows, MOMENT_ROWS));
-    let cosines: Vec<f64> = data
-        .categories
-        .who()
-        .map(|category| {
-            cosine(
-                category
-                    .shares(&one, data.weights)
-                    .into_iter()
-                    .zip(category.shares(&other, data.weights)),
-            )
-        })
-        .collect();
+    let cosines: Vec<f64> = data.similarities(&one, &other).collect();
     (!cosines.is_empty()).then(|| cosines.iter().sum::<f64>() / cosines.len() as f64)
 }

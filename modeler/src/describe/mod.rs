@@ -8,7 +8,7 @@ mod names;
 
 use std::collections::BTreeMap;
 
-use narrows_mixture::distance::Empirical;
+use narrows_mixture::distance::{Empirical, cosine};
 use narrows_telemetry::{budget::Constraint, table::Table};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -147,6 +147,14 @@ impl Dataset<'_> {
             rows.iter()
                 .filter_map(|&row| Some((cells.number(row)?, self.weights[row]))),
         )
+    }
+
+    /// For each category that says who, the cosine similarity of two sets of rows.
+    pub fn similarities(&self, one: &[usize], other: &[usize]) -> impl Iterator<Item = f64> {
+        self.categories.who().map(move |category| {
+            let shares = |rows: &[usize]| category.shares(rows, self.weights);
+            cosine(shares(one).into_iter().zip(shares(other)))
+        })
     }
 
     /// Each constraint's mean share of some rows' budgets, largest first.

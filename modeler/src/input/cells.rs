@@ -14,6 +14,9 @@ const TIME_FORMATS: [&str; 4] = [
     "%b %d, %Y %H:%M:%S%.f",
 ];
 
+pub const NOT_A_TIME: &str =
+    "is not a time with a sure order of day and month: write 2026-01-31 23:59:59";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalMark {
     Point,

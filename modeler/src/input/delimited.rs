@@ -145,8 +145,8 @@ impl Layout {
         for record in records(text, self.separator).skip(self.header_index + 1) {
             let record = record?;
             let line = record.position().map_or(0, csv::Position::line);
-            // Files that were joined end to end repeat their header.
-            if record == self.header {
+            // Files that were joined end to end repeat their header, and a row of dashes is no row.
+            if record == self.header || record.iter().all(cells::is_blank) {
                 continue;
             }
             let fits = record.len() >= named && record.iter().skip(width).all(str::is_empty);
@@ -255,9 +255,7 @@ impl Survey {
                 bail!("{cell:?} on line {line} is not a number")
             }
             (_, Some((line, cell)), _) if matches!(declared, Some(Column::Time(_))) => {
-                bail!(
-                    "{cell:?} on line {line} is not a time with a sure order of day and month: write 2026-01-31 23:59:59"
-                )
+                bail!("{cell:?} on line {line} {}", cells::NOT_A_TIME)
             }
             _ => builder(Column::Text(Texts::default())),
         }

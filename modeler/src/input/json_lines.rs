@@ -1,6 +1,8 @@
 //! Reads JSON Lines: one object a line.
 
-use anyhow::{Result, anyhow, ensure};
+use std::borrow::Cow;
+
+use anyhow::{Result, anyhow, bail, ensure};
 use foldhash::HashMap;
 use narrows_telemetry::table::{Column, Table, Texts};
 use serde_json::{Map, Value};
@@ -20,7 +22,7 @@ pub fn read(text: &str) -> Result<Table> {
     let mut table = Table::default();
     while lines.peek().is_some() {
         let parse = |(index, line): (usize, &str)| {
-            serde_json::from_str(line)
+            serde_json::from_str(&without_non_finite(line))
                 .map_err(|error| anyhow!("line {} is not one JSON object: {error}", index + 1))
         };
         let objects: Vec<Map<String, Value>> = lines
@@ -35,6 +37,33 @@ pub fn read(text: &str) -> Result<Table> {
         );
     }
     Ok(table)
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks. Outside strings they become null.
+fn without_non_finite(line: &str) -> Cow<'_, str> {
+    if !line.contains("NaN") && !line.contains("Infinity") {
+        return line.into();
+    }
+    let (mut mended, mut in_string) = (String::new(), false);
+    for part in line.split_inclusive('"') {
+        match in_string {
+            true => mended += part,
+            false => {
+                mended += &part
+                    .replace("-Infinity", "null")
+                    .replace("Infinity", "null")
+                    .replace("NaN", "null")
+            }
+        }
+        let backslashes = part
+            .bytes()
+            .rev()
+            .skip(1)
+            .take_while(|&byte| byte == b'\\')
+            .count();
+        in_string ^= backslashes % 2 == 0;
+    }
+    mended.into()
 }
 
 fn tabulate(objects: &[Map<String, Value>]) -> Result<Table> {
@@ -56,6 +85,14 @@ fn tabulate(objects: &[Map<String, Value>]) -> Result<Table> {
     let mut table = Table::with_rows(objects.len());
     let names = super::column_names(keys.iter().map(|(key, _)| *key))?;
     for (name, (_, values)) in names.iter().zip(&keys) {
+        let is_no_time = |text: &&str| name == "start" && cells::time(text).is_none();
+        if let Some(text) = values
+            .iter()
+            .filter_map(|value| value.as_str())
+            .find(is_no_time)
+        {
+            bail!("the start {text:?} {}", cells::NOT_A_TIME);
+        }
         table.set(name, column(values));
     }
     Ok(table)

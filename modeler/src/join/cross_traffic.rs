@@ -23,7 +23,8 @@ pub fn add(table: &mut Table) {
         "response_bytes",
     ];
     let [start, duration, weight, request, response] = names.map(|name| Cells::of(table, name));
-    if !(start.is_present() && duration.is_present() && response.is_present()) {
+    let has_times = matches!(table.column("start"), Some(Column::Time(_)));
+    if !(has_times && duration.is_present() && response.is_present()) {
         return;
     }
     let span = |row: usize| {

@@ -1,5 +1,6 @@
 //! Fits a mixture to each group of rows, and applies the result to any rows.
 
+mod alike;
 mod features;
 mod groups;
 mod saved;
@@ -17,7 +18,7 @@ pub use self::{
 };
 use crate::{
     cli::{FitOptions, Selection},
-    describe::Dataset,
+    describe::{self, Dataset},
     present::progress,
     rows::{self, Cells},
 };
@@ -66,8 +67,22 @@ pub fn ensure_enough(rows: usize) -> Result<()> {
     Ok(())
 }
 
-/// Blob ids run from 1, through the groups in order.
-pub fn fit(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
+/// Fits the rows and labels them. Blob 1 holds the most time, or else the most rows.
+pub fn fit(data: &Dataset<'_>, options: &FitOptions) -> Result<(Vec<Group>, Vec<Label>)> {
+    let mut groups = fit_groups(data, options)?;
+    progress(data.table.rows(), "labelling the rows");
+    let mut labels = label(&groups, data.table);
+    if data.columns.are_records
+        && options.blobs.is_none()
+        && options.selection == Selection::Separation
+    {
+        while alike::merge_one(data, &mut groups, &mut labels) {}
+    }
+    describe::rank(data, &mut groups, &mut labels);
+    Ok((groups, labels))
+}
+
+fn fit_groups(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
     let Dataset { table, weights, .. } = *data;
     ensure_enough(weights.iter().filter(|&&weight| weight > 0.0).count())?;
     let most = options

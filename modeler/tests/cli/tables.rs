@@ -29,3 +29,14 @@ fn a_table_as_spreadsheets_save_it_reads_as_the_clean_one() {
         assert_eq!(folder.read("clean.csv"), clean);
     }
 }
+
+#[test]
+fn the_non_finite_numbers_that_python_writes_are_null() {
+    let folder = Folder::new();
+    folder.write(
+        "t.jsonl",
+        r#"{"a": NaN, "b": "say \"NaN\"", "c": -Infinity, "d": 2}"#,
+    );
+    folder.run("export t.jsonl -o t.csv");
+    assert_eq!(folder.read("t.csv"), "a,b,c,d\n,\"say \"\"NaN\"\"\",,2\n");
+}

@@ -1,0 +1,49 @@
+//! Merges blobs of records that a reader could not tell apart.
+//!
+//! TCP has modes of its own, such as the phases of BBR, which a mixture rightly
+//! finds. Where they leave the same people waiting as long for the same thing,
+//! they are one finding.
+
+use super::{Group, Label};
+use crate::describe::{self, Dataset};
+
+/// Median durations within this factor are alike, and compositions this similar.
+const DURATION_FACTOR: f64 = 1.5;
+const SAME_PEOPLE: f64 = 0.95;
+
+/// Merges one such pair, and says whether there was one.
+pub(super) fn merge_one(data: &Dataset<'_>, groups: &mut [Group], labels: &mut [Label]) -> bool {
+    let members = describe::members(groups, labels);
+    let traits = |rows: &Vec<usize>| {
+        Some((
+            data.mean_shares(rows).first()?.0,
+            data.values("duration_us", rows)?.quantile(0.5),
+        ))
+    };
+    let traits: Vec<_> = members.iter().map(traits).collect();
+    let are_alike = |one: usize, other: usize| {
+        traits[one].zip(traits[other]).is_some_and(
+            |((constraint, median), (other_constraint, other_median))| {
+                constraint == other_constraint
+                    && median.max(other_median) <= DURATION_FACTOR * median.min(other_median)
+                    && data
+                        .similarities(&members[one], &members[other])
+                        .all(|cosine| cosine >= SAME_PEOPLE)
+            },
+        )
+    };
+    for group in groups {
+        let mut pairs =
+            (0..group.ids.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
+        if let Some((first, second)) = pairs.find(|&(first, second)| {
+            are_alike(group.ids[first] as usize, group.ids[second] as usize)
+        }) {
+            group.blobs.merge(first, second);
+            for &row in &members[group.ids.remove(second) as usize] {
+                labels[row].blob = Some(group.ids[first]);
+            }
+            return true;
+        }
+    }
+    false
+}
