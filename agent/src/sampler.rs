@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// What the probe spends on an event, which the agent cannot measure without
 /// slowing every BPF program on the host. From `cargo xtask bench agent`.
-const PROBE_COST: Duration = Duration::from_nanos(150);
+const PROBE_COST: Duration = Duration::from_nanos(200);
 
 /// Unspent budget is saved for up to this long, so that a quiet host's bursts
 /// are recorded whole.
@@ -65,7 +65,7 @@ mod tests {
             let recorded = rpcs_per_sec / u64::from(result.0);
             let cpu = Duration::from_micros(2 * recorded);
             let one_in = sampler.adjust(Duration::from_secs(1), cpu, 3 * recorded);
-            result = (one_in, recorded as f64 * 2.45e-6);
+            result = (one_in, recorded as f64 * 2.6e-6);
         }
         result
     }
