@@ -48,11 +48,6 @@ impl ColumnSpec {
             None => Column::Int(std::iter::empty().collect()),
         }
     }
-
-    /// Whether records carry this column, rather than a later stage adding it.
-    pub fn is_recorded(&self) -> bool {
-        self.build.is_some()
-    }
 }
 
 pub fn columns() -> &'static [ColumnSpec] {

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     net::{Ipv4Addr, TcpStream},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Stdio,
     thread,
     time::Duration,
@@ -68,10 +68,6 @@ impl Nginx {
     /// Serves `bytes` zeros at `/name`.
     pub fn add_file(&self, name: &str, bytes: u64) -> Result<()> {
         Ok(File::create(self.root.join(name))?.set_len(bytes)?)
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
     }
 }
 

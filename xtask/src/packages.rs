@@ -48,13 +48,16 @@ pub fn install_missing(needs: &[Need<'_>]) -> Result<()> {
         "install your system's equivalent of these Debian packages, then try again: {names}"
     );
     eprintln!("Installing missing system packages with apt-get: {names}");
+    eprintln!(
+        "Narrows needs none of their services: `systemctl disable NAME` keeps one from starting at boot."
+    );
     install(&missing).with_context(|| format!("cannot install {names}"))
 }
 
 fn install(packages: &[&str]) -> Result<()> {
     shell::run(shell::as_root("apt-get").args(["update", "-qq"]))?;
-    // Debian starts a server as soon as it is installed. The testbed runs its
-    // own, so an empty run level keeps port 80 and the like closed.
+    // Debian starts a server as soon as it is installed, and these variables ask
+    // it not to. The testbed runs its own.
     shell::run(
         shell::as_root("env")
             .args([

@@ -7,14 +7,12 @@ use narrows_telemetry::table::Table;
 
 use crate::{
     cli::CompareOptions,
-    columns::Columns,
     compare::{self, BlobChange, Change, Comparison, Side},
-    describe::{Categories, Dataset, Totals},
+    describe::{Dataset, Totals},
     filter::TimeRange,
     input::HostRecords,
     model, output,
     present::{self, count, percent, quantity, summary},
-    rows,
 };
 
 /// Errors exit with 1, and mistakes on the command line with 2.
@@ -54,20 +52,8 @@ fn side(path: &PathBuf, range: Option<TimeRange>, options: &CompareOptions) -> R
 }
 
 fn analyse(table: &Table, earlier_rows: usize, options: &CompareOptions) -> Result<Comparison> {
-    let weights = rows::weights(table)?;
-    let columns = Columns::of(table, &options.fit)?;
-    let categories = Categories::of(
-        table,
-        &columns.categories,
-        !options.fit.categories.is_empty(),
-    );
-    let data = Dataset {
-        table,
-        weights: &weights,
-        columns: &columns,
-        categories: &categories,
-        host_records: &HostRecords::default(),
-    };
+    let no_host_records = HostRecords::default();
+    let data = Dataset::new(table, &no_host_records, &options.fit)?;
     let (groups, labels) = model::fit(&data, &options.fit)?;
     Ok(compare::compare(
         &data,

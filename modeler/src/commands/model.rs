@@ -6,14 +6,12 @@ use anyhow::Result;
 
 use crate::{
     cli::ModelOptions,
-    columns::Columns,
-    describe::{self, Categories, Dataset},
+    describe::{self, Dataset},
     input::Input,
     join::Joined,
     model::{self, FORMAT_VERSION, Label, Model},
     output,
     present::{self, report, summary},
-    rows,
 };
 
 const REPORT_FILE: &str = "report.html";
@@ -55,21 +53,7 @@ fn analyse(
     options: &ModelOptions,
 ) -> Result<(Model, Vec<Label>, String)> {
     let table = &input.table;
-    let weights = rows::weights(table)?;
-    let columns = Columns::of(table, &options.fit)?;
-    let categories = Categories::of(
-        table,
-        &columns.categories,
-        !options.fit.categories.is_empty(),
-    );
-    let data = Dataset {
-        table,
-        weights: &weights,
-        columns: &columns,
-        categories: &categories,
-        host_records: &input.host_records,
-    };
-
+    let data = Dataset::new(table, &input.host_records, &options.fit)?;
     let (groups, labels) = model::fit(&data, &options.fit)?;
     present::progress(table.rows(), "describing the blobs");
     let (totals, blobs, background) = describe::describe(&data, &groups, &labels);
@@ -105,7 +89,8 @@ fn analyse(
         totals,
         join: joined,
         warnings,
-        features: columns
+        features: data
+            .columns
             .metrics
             .iter()
             .map(|(name, _)| name)

@@ -58,7 +58,7 @@ pub fn match_up(
         };
         describe::gaussian(
             &rows::thin(&part.rows, MOMENT_ROWS),
-            data.weights,
+            &data.weights,
             space.len(),
             value,
         )

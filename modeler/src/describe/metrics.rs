@@ -151,7 +151,7 @@ impl<'a> Metrics<'a> {
             .map(|name| (name, Cells::of(self.data.table, name)));
         let (names, cells): (Vec<&str>, Vec<Cells<'_>>) =
             cells.filter(|&(_, cells)| is_covered(cells, &rows)).unzip();
-        let gaussian = gaussian(&rows, self.data.weights, cells.len(), |row, metric| {
+        let gaussian = gaussian(&rows, &self.data.weights, cells.len(), |row, metric| {
             Some(cells[metric].number(row)?.asinh())
         });
         Moments {

@@ -2,6 +2,7 @@
 
 mod advice;
 mod categories;
+mod dataset;
 mod excuses;
 mod metrics;
 mod names;
@@ -9,29 +10,19 @@ mod names;
 use std::collections::BTreeMap;
 
 use narrows_mixture::distance::{Empirical, cosine};
-use narrows_telemetry::{budget::Constraint, table::Table};
+use narrows_telemetry::budget::Constraint;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     categories::{Categories, Composition},
+    dataset::Dataset,
     metrics::{Contrast, Metric, Metrics, Moments, gaussian, one_per_family},
 };
 use crate::{
-    columns::Columns,
-    input::HostRecords,
     model::{Group, Label},
     rows::{Budgets, Cells, Sorts},
 };
-
-/// A table, and what is known of its rows and columns.
-pub struct Dataset<'a> {
-    pub table: &'a Table,
-    pub weights: &'a [f64],
-    pub columns: &'a Columns,
-    pub categories: &'a Categories,
-    pub host_records: &'a HostRecords,
-}
 
 /// What some rows come to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -152,7 +143,7 @@ impl Dataset<'_> {
     /// For each category that says who, the cosine similarity of two sets of rows.
     pub fn similarities(&self, one: &[usize], other: &[usize]) -> impl Iterator<Item = f64> {
         self.categories.who().map(move |category| {
-            let shares = |rows: &[usize]| category.shares(rows, self.weights);
+            let shares = |rows: &[usize]| category.shares(rows, &self.weights);
             cosine(shares(one).into_iter().zip(shares(other)))
         })
     }
@@ -256,7 +247,7 @@ pub fn describe(
             .first()
             .is_some_and(|&row| Sorts::of(data.table).is_client(row));
         let distinguishing = metrics.contrast(rows, &others);
-        let composition = data.categories.compose(rows, &others, data.weights);
+        let composition = data.categories.compose(rows, &others, &data.weights);
         let mut evidence = advice::evidence(data, constraint, rows, &distinguishing);
         if constraint == Constraint::Application && !is_client {
             evidence.extend(excuses::for_application(data, rows));

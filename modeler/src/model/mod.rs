@@ -83,7 +83,7 @@ pub fn fit(data: &Dataset<'_>, options: &FitOptions) -> Result<(Vec<Group>, Vec<
 }
 
 fn fit_groups(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
-    let Dataset { table, weights, .. } = *data;
+    let Dataset { table, weights, .. } = data;
     ensure_enough(weights.iter().filter(|&&weight| weight > 0.0).count())?;
     let most = options
         .blobs
@@ -159,7 +159,7 @@ impl Fitter<'_> {
             columns,
             categories,
             ..
-        } = *self.data;
+        } = self.data;
         let (features, decisions) = features::choose(table, rows, weights, columns);
         let mut group = Group {
             selector,

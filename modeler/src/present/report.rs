@@ -135,7 +135,7 @@ struct Axis<'a> {
 }
 
 impl<'a> Axis<'a> {
-    fn of(data: &Dataset<'a>, members: &[Vec<usize>]) -> Option<Self> {
+    fn of(data: &'a Dataset<'_>, members: &[Vec<usize>]) -> Option<Self> {
         let column = data.columns.main_latency()?;
         let spreads = members
             .iter()

@@ -163,3 +163,28 @@ fn a_fleet_pairs_like_blobs_of_different_models() {
         );
     }
 }
+
+#[test]
+fn a_proxy_that_awaits_its_upstream_is_said_to() {
+    let folder = Folder::new();
+    let mut text =
+        "start,host,pid,role,duration_us,budget_application_us,budget_remote_host_us\n".to_owned();
+    for second in 0..40 {
+        writeln!(
+            text,
+            "2026-03-01T12:00:{second:02}.000Z,proxy,7,server,50000,50000,0"
+        )
+        .unwrap();
+        writeln!(
+            text,
+            "2026-03-01T12:00:{second:02}.005Z,proxy,7,client,40000,0,40000"
+        )
+        .unwrap();
+    }
+    folder.write("t.csv", text);
+    let summary = folder.run("model t.csv -o m");
+    assert!(
+        summary.contains("own outbound RPCs can account for 80% of that time"),
+        "{summary}"
+    );
+}
