@@ -53,6 +53,17 @@ impl<'a> Budgets<'a> {
     }
 }
 
+/// Takes some rows out of a table, and keeps the others in order.
+pub fn remove(table: &mut Table, rows: &[usize]) {
+    if rows.is_empty() {
+        return;
+    }
+    let mut is_kept = vec![true; table.rows()];
+    rows.iter().for_each(|&row| is_kept[row] = false);
+    let kept: Vec<usize> = (0..table.rows()).filter(|&row| is_kept[row]).collect();
+    table.keep(&kept);
+}
+
 /// Sets a cell, if the table has that column.
 pub fn put(table: &mut Table, name: &str, row: usize, value: Value<'_>) {
     if let Some(column) = table.column_mut(name) {

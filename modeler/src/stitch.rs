@@ -31,22 +31,12 @@ const FROM_FIRST: [&str; 4] = ["start", "piece", "connect_us", "accept_wait_us"]
 const FROM_LAST: [&str; 3] = ["kind", "outcome", "late_ack_us"];
 
 pub fn pieces(table: &mut Table) {
-    let turns = split_turns(table);
-    if turns.is_empty() {
-        return;
+    let mut folded = Vec::new();
+    for pieces in split_turns(table) {
+        let whole = merge(table, &pieces);
+        folded.extend(pieces.into_iter().filter(|&row| row != whole));
     }
-    let mut is_kept = vec![true; table.rows()];
-    for pieces in &turns {
-        let whole = merge(table, pieces);
-        for &row in pieces {
-            is_kept[row] = row == whole;
-        }
-    }
-    table.keep(
-        &(0..table.rows())
-            .filter(|&row| is_kept[row])
-            .collect::<Vec<_>>(),
-    );
+    rows::remove(table, &folded);
 }
 
 /// For each turn in several pieces, its rows in order, up to the last that is no stream.

@@ -7,6 +7,13 @@ use crate::units::Span;
 /// Rises when a change to the rules would charge the same events differently.
 pub const RULES_VERSION: u32 = 1;
 
+/// Whether a wait beyond a path's minimum RTT was spent in a queue: it must pass
+/// a quarter of that minimum, plus the jitter of hosts and offloads.
+pub fn is_queue(excess: Span, minimum_rtt: Span) -> bool {
+    const JITTER: Span = Span::micros(100);
+    excess > JITTER + Span(minimum_rtt.0 / 4)
+}
+
 /// What an RPC was waiting for. "Local" is the host that recorded it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Constraint {

@@ -17,7 +17,7 @@ impl Span {
     pub const ZERO: Self = Self(0);
 
     pub const fn micros(micros: u64) -> Self {
-        Self(micros * 1_000)
+        Self(micros.saturating_mul(1_000))
     }
 
     pub const fn millis(millis: u64) -> Self {

@@ -4,16 +4,13 @@
 //! server. The duration is the client's, which is what a user waited.
 
 use narrows_telemetry::{
-    budget::{Constraint, Phase},
+    budget::{Constraint, Phase, is_queue},
     table::{Column, Table},
+    units::Span,
 };
 
 use super::fill;
 use crate::rows::{self, Cells};
-
-/// Time that neither end can account for was spent in the network. Beyond this
-/// much, plus a quarter of the minimum RTT, it was spent in a queue.
-const QUEUE_FLOOR_US: i64 = 100;
 
 /// Microseconds by phase and constraint.
 type Parts = [[i64; Constraint::COUNT]; 3];
@@ -99,8 +96,9 @@ fn joined(server: &Parts, client: &Parts, min_rtt_us: i64) -> Parts {
 
     let mut excess = total(&parts) - total(client);
     if excess < 0 {
-        let is_queue = -excess > QUEUE_FLOOR_US + min_rtt_us / 4;
-        let cause = if is_queue {
+        // Time that neither end can account for was spent in the network.
+        let minimum = Span::micros(min_rtt_us.max(0).unsigned_abs());
+        let cause = if is_queue(Span::micros(excess.unsigned_abs()), minimum) {
             Constraint::Bandwidth
         } else {
             Constraint::Delay

@@ -76,18 +76,7 @@ pub fn join(table: &mut Table) -> Joined {
         reconcile_labels(table, &servers, &of_clients);
         budget::combine(table, &servers, &of_clients);
     }
-    if !clients.is_empty() || !duplicates.is_empty() {
-        let mut is_kept = vec![true; table.rows()];
-        clients
-            .iter()
-            .chain(&duplicates)
-            .for_each(|&row| is_kept[row] = false);
-        table.keep(
-            &(0..table.rows())
-                .filter(|&row| is_kept[row])
-                .collect::<Vec<_>>(),
-        );
-    }
+    rows::remove(table, &[clients, duplicates].concat());
     cross_traffic::add(table);
     counts
 }

@@ -8,7 +8,7 @@ use super::{
     incoming::Incoming,
     ledger::{Counters, Ledger},
     outgoing::{Outgoing, Standing},
-    path::Path,
+    path::{ACK_TIMER, Path},
     turn::Turn,
     wait::{Ending, Holder, Interval, Verdict},
 };
@@ -21,9 +21,6 @@ use crate::{
 
 /// A qdisc or a window that held data for less than this is no bottleneck.
 const HELD_UP: Span = Span::micros(200);
-
-/// An ACK this late waited for the delayed-ACK timer, and delayed no data.
-const OWN_ACK_TIMER: Span = Span::millis(35);
 
 #[derive(Debug)]
 pub(super) struct Flow {
@@ -226,7 +223,7 @@ impl Flow {
     /// This end sent an ACK with no data.
     pub fn sent_bare_ack(&mut self, now: Instant) {
         let waited = now - self.incoming.arrived_at;
-        let is_tail = self.incoming.ended_short(self.outgoing.mss) && waited >= OWN_ACK_TIMER;
+        let is_tail = self.incoming.ended_short(self.outgoing.mss) && waited >= ACK_TIMER;
         let counts = self.role == Role::Client && self.incoming.owes_ack && !is_tail;
         if let Some(ledger) = self.ledger().filter(|_| counts) {
             ledger.client_delay.add_span(waited);

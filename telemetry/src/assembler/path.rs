@@ -2,14 +2,13 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use crate::units::{Instant, Span};
-
-/// A wait beyond the minimum RTT counts as a queue when it passes this plus a
-/// quarter of that minimum. Less is the jitter of hosts and offloads.
-const QUEUE_FLOOR: Span = Span::micros(100);
+use crate::{
+    budget::is_queue,
+    units::{Instant, Span},
+};
 
 /// Delayed-ACK timers run 40 ms or more on Linux, Windows and the BSDs, less a tick.
-const ACK_TIMER: Span = Span::millis(35);
+pub(super) const ACK_TIMER: Span = Span::millis(35);
 
 /// A queue comes and goes, so an RTT older than this says nothing about it.
 const RECENT_FOR: Span = Span::secs(2);
@@ -86,7 +85,7 @@ impl Path {
 
     pub fn shows_queue(&self, rtt: Span) -> bool {
         self.minimum()
-            .is_some_and(|minimum| rtt > minimum + Span(minimum.0 / 4) + QUEUE_FLOOR)
+            .is_some_and(|minimum| is_queue(rtt - minimum, minimum))
     }
 
     pub fn has_queue(&self, now: Instant) -> bool {

@@ -4,6 +4,8 @@ use std::{
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
 };
 
 use narrows_testbed::{
@@ -204,4 +206,19 @@ pub fn total(rows: &[Row], name: &str) -> i64 {
     rows.iter()
         .map(|row| row.int(name) * row.int("weight"))
         .sum()
+}
+
+/// Looks ten times a second, for half a minute, until `look` finds something.
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let pause_and_look = |_| {
+        thread::sleep(Duration::from_millis(100));
+        look()
+    };
+    (0..300)
+        .find_map(pause_and_look)
+        .unwrap_or_else(|| panic!("gave up waiting for {what}"))
+}
+
+pub fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
+    eventually(what, || has_happened().then_some(()));
 }

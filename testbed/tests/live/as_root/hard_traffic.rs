@@ -1,16 +1,8 @@
 //! Traffic that has broken well-known agents. The sizes are those in `peers.py`.
 
-use std::{fs, thread, time::Duration};
+use std::fs;
 
-use crate::rig::{column, sizes, total};
-
-fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let mut tries = 0..300;
-    while !has_happened() {
-        assert!(tries.next().is_some(), "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(100));
-    }
-}
+use crate::rig::{column, sizes, total, wait_for};
 
 #[test]
 fn a_connection_older_than_the_agent_has_its_roles_and_says_which_is_a_guess() {

@@ -1,6 +1,6 @@
 //! A lab leaves nothing behind, and does not mind another.
 
-use std::{fs, path::Path, process::Command, thread, time::Duration};
+use std::{fs, path::Path, process::Command, thread};
 
 use narrows_testbed::programs;
 use nix::{
@@ -9,17 +9,7 @@ use nix::{
 };
 
 use super::http;
-use crate::rig::sizes;
-
-fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let mut pause_and_look = |_| {
-        thread::sleep(Duration::from_millis(100));
-        look()
-    };
-    (0..300)
-        .find_map(&mut pause_and_look)
-        .expect("it never happened")
-}
+use crate::rig::{eventually, sizes, wait_for};
 
 #[test]
 fn an_interrupted_or_killed_testbed_is_cleaned_up() {
@@ -35,9 +25,11 @@ fn an_interrupted_or_killed_testbed_is_cleaned_up() {
             .env("TMPDIR", &temporary)
             .spawn()
             .unwrap();
-        let scratch = eventually(|| Some(fs::read_dir(&temporary).ok()?.next()?.ok()?.path()));
+        let scratch = eventually("the lab", || {
+            Some(fs::read_dir(&temporary).ok()?.next()?.ok()?.path())
+        });
         let cgroup = mount.join(scratch.file_name().unwrap());
-        let nginx = eventually(|| {
+        let nginx = eventually("nginx", || {
             fs::read_to_string(scratch.join("nginx-web2/nginx.pid"))
                 .ok()
                 .filter(|pid| !pid.is_empty())
@@ -45,7 +37,7 @@ fn an_interrupted_or_killed_testbed_is_cleaned_up() {
 
         kill(Pid::from_raw(testbed.id() as i32), signal).unwrap();
         testbed.wait().unwrap();
-        eventually(|| (!cgroup.exists() && !scratch.exists()).then_some(()));
+        wait_for("the clean-up", || !cgroup.exists() && !scratch.exists());
         assert!(
             !Path::new("/proc")
                 .join(nginx.trim())
