@@ -62,6 +62,7 @@ impl Owners {
                 .and_then(cgroups::container)
                 .map(str::to_owned),
             cgroup,
+            ..Owner::default()
         });
         self.known.insert(key, Arc::clone(&owner));
         owner

@@ -2,6 +2,8 @@
 //!
 //! The kernel probe and the capture reader both speak this type. A capture has
 //! only segments; the probe adds the socket's state and the application's part.
+//!
+//! A [trace](crate::trace) stores the serialisable types here field by field.
 
 use std::{
     fmt,
@@ -10,6 +12,7 @@ use std::{
 };
 
 use bitflags::bitflags;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     record::Role,
@@ -51,7 +54,7 @@ pub enum EventKind<'a> {
 }
 
 /// Where an event stands in its source's sampling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sampling {
     /// Turns before this one, skipped ones included. Zero if none are skipped.
     pub turn: u32,
@@ -64,15 +67,23 @@ impl Sampling {
     pub const EVERY_TURN: Self = Self { turn: 0, weight: 1 };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoints {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     pub netns: Option<u32>,
+    #[serde(with = "StoredRole")]
     pub role: Role,
     pub role_guessed: bool,
     /// The handshake was not seen.
     pub midstream: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Role")]
+enum StoredRole {
+    Server,
+    Client,
 }
 
 impl Endpoints {
@@ -83,7 +94,7 @@ impl Endpoints {
 }
 
 /// The process that holds a socket.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub process: String,
     pub pid: u32,
@@ -91,11 +102,16 @@ pub struct Owner {
     pub cgroup: Option<String>,
     pub unit: Option<String>,
     pub container: Option<String>,
+    pub container_name: Option<String>,
+    pub pod: Option<String>,
+    pub pod_namespace: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TcpFlags(u8);
+
 bitflags! {
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct TcpFlags: u8 {
+    impl TcpFlags: u8 {
         const FIN = 0x01;
         const SYN = 0x02;
         const RST = 0x04;
@@ -105,7 +121,7 @@ bitflags! {
 }
 
 /// A TCP header. With segmentation offload, one may stand for many packets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     pub seq: Seq,
     pub ack: Seq,
@@ -118,7 +134,7 @@ pub struct Segment {
 }
 
 /// The TCP options that bear on measurement (RFC 9293, 7323 and 2018).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TcpOptions {
     pub mss: Option<u16>,
     pub window_scale: Option<u8>,
@@ -169,12 +185,12 @@ impl TcpOptions {
 
     /// The start and end of each selectively acknowledged range.
     pub fn sack(&self) -> &[(Seq, Seq)] {
-        &self.sack[..self.sack_count.into()]
+        &self.sack[..self.sack.len().min(self.sack_count.into())]
     }
 }
 
 /// The kernel's view of a socket. Stream positions count data, and not a FIN.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SocketState {
     /// The ends of what the peer has acknowledged, what has left the qdisc,
     /// what TCP has sent, and what the application has written.
@@ -211,7 +227,7 @@ pub struct SocketState {
 }
 
 /// A short name as the kernel stores it, padded with zeros.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KernelName(pub [u8; 16]);
 
 impl fmt::Display for KernelName {
@@ -222,7 +238,7 @@ impl fmt::Display for KernelName {
 }
 
 /// Why a qdisc holds packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Qdisc {
     /// To keep to a configured rate.
     Shaper,

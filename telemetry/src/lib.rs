@@ -18,9 +18,11 @@
 pub mod assembler;
 pub mod budget;
 pub mod capture;
+pub mod digest;
 pub mod event;
 pub mod file;
 pub mod record;
 pub mod schema;
 pub mod table;
+pub mod trace;
 pub mod units;

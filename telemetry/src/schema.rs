@@ -149,6 +149,9 @@ impl Schema {
         self.owner("cgroup", "The process's cgroup v2 path.", |owner| owner.cgroup.as_ref());
         self.owner("unit", "The systemd unit in that path.", |owner| owner.unit.as_ref());
         self.owner("container", "The first 12 digits of the container id in that path.", |owner| owner.container.as_ref());
+        self.owner("container_name", "That container's name, if the kubelet or Docker gives one.", |owner| owner.container_name.as_ref());
+        self.owner("pod", "The Kubernetes pod that it is in.", |owner| owner.pod.as_ref());
+        self.owner("pod_namespace", "That pod's namespace.", |owner| owner.pod_namespace.as_ref());
         self.int("netns", Category, "The inode number of the socket's network namespace.", |row| row.endpoints.netns);
         self.int("dscp", Category, "The DSCP of the last packet that this end sent.", |row| row.dscp);
         self.text("congestion_control", Category, "This end's algorithm, such as `cubic` or `bbr`.", |row| row.congestion_control);

@@ -15,11 +15,15 @@ const MAX_VALUE_LEN: usize = 64 << 20;
 /// Rows compress well at any level, and the agent's CPU matters more than disk.
 const ZSTD_LEVEL: i32 = 1;
 
-pub(super) const HEADER: u8 = 1;
-pub(super) const ROWS: u8 = 2;
-pub(super) const HOST: u8 = 3;
+pub(crate) const HEADER: u8 = 1;
+pub(crate) const ROWS: u8 = 2;
+pub(crate) const HOST: u8 = 3;
+pub(crate) const TRACE_HEADER: u8 = 4;
+pub(crate) const EVENTS: u8 = 5;
+pub(crate) const DIGESTS_HEADER: u8 = 6;
+pub(crate) const DIGESTS: u8 = 7;
 
-fn encoding() -> impl bincode::config::Config {
+pub(crate) fn encoding() -> impl bincode::config::Config {
     bincode::config::standard().with_limit::<MAX_VALUE_LEN>()
 }
 
@@ -31,12 +35,12 @@ fn checksum(kind_and_len: &[u8], payload: &[u8]) -> u32 {
 }
 
 /// Keeps its buffers from frame to frame.
-pub(super) struct Encoder {
+pub(crate) struct FrameEncoder {
     compressor: zstd::bulk::Compressor<'static>,
     plain: Vec<u8>,
 }
 
-impl Encoder {
+impl FrameEncoder {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL)?,
@@ -59,7 +63,7 @@ impl Encoder {
     }
 }
 
-pub(super) struct Frame<'a> {
+pub(crate) struct Frame<'a> {
     pub kind: u8,
     payload: &'a [u8],
 }

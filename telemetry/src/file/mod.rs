@@ -5,15 +5,18 @@
 //! so damage costs only the frames that it touches.
 
 mod block;
-mod frame;
+pub(crate) mod container;
+pub(crate) mod frame;
 mod reader;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
+use self::container::Format;
 pub use self::{
+    container::{Appender, Fault, Opening},
     reader::{Block, Reader},
-    writer::Writer,
+    writer::{Encoder, Writer},
 };
 
 pub const EXTENSION: &str = "rpcs";
@@ -24,6 +27,13 @@ pub const SIGNATURE: [u8; 8] = *b"\x89RPCS\r\n\x1a";
 
 /// bincode does not describe itself, so any change to a stored type needs a new version.
 pub const FORMAT_VERSION: u32 = 1;
+
+const FORMAT: Format = Format {
+    extension: EXTENSION,
+    signature: SIGNATURE,
+    version: FORMAT_VERSION,
+    header_kind: frame::HEADER,
+};
 
 /// Who wrote a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,11 +80,9 @@ impl Reading {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("it is not an .rpcs file")]
-    Foreign,
-    #[error(
-        "it has format version {0}, and this release reads up to {FORMAT_VERSION}: upgrade Narrows"
-    )]
+    #[error("it is not one of Narrows's .{0} files")]
+    Foreign(&'static str),
+    #[error("it has format version {0}, which is newer than this release: upgrade Narrows")]
     Newer(u32),
     #[error("its header is damaged or cut off")]
     NoHeader,

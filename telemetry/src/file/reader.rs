@@ -1,8 +1,9 @@
 //! Reads an `.rpcs` file block by block, stepping over damage.
 
 use super::{
-    FORMAT_VERSION, Header, HostRecord, Origin, ReadError, SIGNATURE,
+    FORMAT, Fault, Header, HostRecord, Origin, ReadError,
     block::{MAX_ROWS, StoredRows},
+    container::Frames,
     frame::{self, Frame},
 };
 use crate::{
@@ -32,24 +33,17 @@ pub enum Block {
 /// An iterator over a file's blocks. Files are compressed about tenfold against
 /// their tables, so it takes the whole file as bytes.
 pub struct Reader<'a> {
-    bytes: &'a [u8],
-    offset: usize,
+    frames: Frames<'a>,
     header: Header,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, ReadError> {
-        let rest = bytes.strip_prefix(&SIGNATURE).ok_or(ReadError::Foreign)?;
-        let (version, frames) = rest.split_first_chunk().ok_or(ReadError::NoHeader)?;
-        match u32::from_le_bytes(*version) {
-            0 => Err(ReadError::NoHeader),
-            1..=FORMAT_VERSION => Ok(Self {
-                bytes,
-                offset: bytes.len() - frames.len(),
-                header: find_header(frames).ok_or(ReadError::NoHeader)?,
-            }),
-            newer => Err(ReadError::Newer(newer)),
+        let (frames, header): (_, Header) = Frames::open(FORMAT, bytes)?;
+        if header.columns.len() + header.origin.labels.len() > MAX_COLUMNS {
+            return Err(ReadError::NoHeader);
         }
+        Ok(Self { frames, header })
     }
 
     pub fn origin(&self) -> &Origin {
@@ -60,34 +54,23 @@ impl<'a> Reader<'a> {
     pub fn rules_version(&self) -> u32 {
         self.header.rules_version
     }
+}
 
+impl Header {
     fn rows(&self, frame: &Frame<'_>) -> Option<Table> {
         let stored: StoredRows = frame.decode()?;
         let rows = stored.rows as usize;
-        if rows > MAX_ROWS || stored.columns.len() != self.header.columns.len() {
+        if rows > MAX_ROWS || stored.columns.len() != self.columns.len() {
             return None;
         }
         let columns = stored.columns.into_iter().map(|column| column.unpack(rows));
         let columns: Vec<Column> = columns.collect::<Option<_>>()?;
-        let names = self.header.columns.iter().map(String::as_str);
-        let mut table = schema::assemble(&self.origin().host, rows, names.zip(columns));
-        for (key, value) in &self.origin().labels {
+        let names = self.columns.iter().map(String::as_str);
+        let mut table = schema::assemble(&self.origin.host, rows, names.zip(columns));
+        for (key, value) in &self.origin.labels {
             table.set(key, Column::Text(Texts::repeat(Some(value), rows)));
         }
         Some(table)
-    }
-}
-
-fn find_header(mut bytes: &[u8]) -> Option<Header> {
-    loop {
-        bytes = &bytes[Frame::find(bytes)?..];
-        let frame = Frame::at(bytes)?;
-        if frame.kind == frame::HEADER {
-            let is_sane =
-                |header: &Header| header.columns.len() + header.origin.labels.len() <= MAX_COLUMNS;
-            return frame.decode().filter(is_sane);
-        }
-        bytes = &bytes[frame.len()..];
     }
 }
 
@@ -95,28 +78,14 @@ impl Iterator for Reader<'_> {
     type Item = Block;
 
     fn next(&mut self) -> Option<Block> {
-        loop {
-            let offset = self.offset;
-            let rest = self.bytes.get(offset..).filter(|rest| !rest.is_empty())?;
-            let Some(frame) = Frame::at(rest) else {
-                let next_frame = Frame::find(rest);
-                self.offset += next_frame.unwrap_or(rest.len());
-                return Some(match next_frame {
-                    Some(len) => Block::Damaged { offset, len },
-                    None => Block::TornTail { len: rest.len() },
-                });
-            };
-            self.offset += frame.len();
-            let block = match frame.kind {
-                frame::ROWS => self.rows(&frame).map(Block::Rows),
-                frame::HOST => frame.decode().map(Block::Host),
-                // A repeated header, or a kind that a later release added.
-                _ => continue,
-            };
-            return Some(block.unwrap_or(Block::Damaged {
-                offset,
-                len: frame.len(),
-            }));
-        }
+        let read = |frame: &Frame<'_>| match frame.kind {
+            frame::ROWS => self.header.rows(frame).map(Block::Rows),
+            _ => frame.decode().map(Block::Host),
+        };
+        Some(match self.frames.read(&[frame::ROWS, frame::HOST], read)? {
+            Ok(block) => block,
+            Err(Fault::Damaged { offset, len }) => Block::Damaged { offset, len },
+            Err(Fault::TornTail { len }) => Block::TornTail { len },
+        })
     }
 }

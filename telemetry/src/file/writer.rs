@@ -2,31 +2,22 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
-
 use super::{
-    FORMAT_VERSION, Header, HostRecord, Origin, SIGNATURE,
+    Appender, FORMAT, Header, HostRecord, Opening, Origin,
     block::{MAX_ROWS, StoredColumn, StoredRows},
-    frame::{self, Encoder},
+    frame::{self, FrameEncoder},
 };
 use crate::{budget::RULES_VERSION, record::Record, schema};
 
-/// The header is repeated after this many frames, so that damage to the start
-/// of a file does not cost the rest.
-const FRAMES_PER_HEADER: u64 = 64;
+/// Makes the frames of an `.rpcs` file, for an [`Appender`].
+pub struct Encoder(FrameEncoder);
 
-/// Hands each frame to `output` whole and at once, so a reader is never more
-/// than one frame behind.
-pub struct Writer<W> {
-    output: W,
-    encoder: Encoder,
-    header: Header,
-    frames: u64,
-    bytes: u64,
-}
+impl Encoder {
+    pub fn new() -> io::Result<Self> {
+        FrameEncoder::new().map(Self)
+    }
 
-impl<W: Write> Writer<W> {
-    pub fn new(mut output: W, origin: Origin) -> io::Result<Self> {
+    pub fn opening(origin: Origin) -> io::Result<Opening> {
         let header = Header {
             origin,
             rules_version: RULES_VERSION,
@@ -34,51 +25,54 @@ impl<W: Write> Writer<W> {
                 .map(|(name, _)| name.to_owned())
                 .collect(),
         };
-        let mut encoder = Encoder::new()?;
-        let header_frame = encoder.encode(frame::HEADER, &header)?;
-        let start = [&SIGNATURE[..], &FORMAT_VERSION.to_le_bytes(), &header_frame].concat();
-        output.write_all(&start)?;
-        Ok(Self {
-            output,
-            encoder,
-            header,
-            frames: 0,
-            bytes: start.len() as u64,
-        })
+        Opening::new(FORMAT, &header)
     }
 
-    pub fn write_records(&mut self, records: &[Record]) -> io::Result<()> {
+    pub fn records(&mut self, records: &[Record]) -> io::Result<Vec<u8>> {
+        let mut frames = Vec::new();
         for records in records.chunks(MAX_ROWS) {
             let columns = schema::recorded(records).map(|(_, column)| StoredColumn::new(column));
             let block = StoredRows {
                 rows: records.len() as u32,
                 columns: columns.collect(),
             };
-            self.write_frame(frame::ROWS, &block)?;
+            frames.extend(self.0.encode(frame::ROWS, &block)?);
         }
-        Ok(())
+        Ok(frames)
+    }
+
+    pub fn host_record(&mut self, record: &HostRecord) -> io::Result<Vec<u8>> {
+        self.0.encode(frame::HOST, record)
+    }
+}
+
+/// An [`Encoder`] and an [`Appender`] together.
+pub struct Writer<W> {
+    encoder: Encoder,
+    appender: Appender<W>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(output: W, origin: Origin) -> io::Result<Self> {
+        Ok(Self {
+            encoder: Encoder::new()?,
+            appender: Appender::new(output, &Encoder::opening(origin)?)?,
+        })
+    }
+
+    pub fn write_records(&mut self, records: &[Record]) -> io::Result<()> {
+        self.appender.append(&self.encoder.records(records)?)
     }
 
     pub fn write_host_record(&mut self, record: &HostRecord) -> io::Result<()> {
-        self.write_frame(frame::HOST, record)
+        self.appender.append(&self.encoder.host_record(record)?)
     }
 
     pub fn bytes_written(&self) -> u64 {
-        self.bytes
+        self.appender.bytes_written()
     }
 
     pub fn into_inner(self) -> W {
-        self.output
-    }
-
-    fn write_frame(&mut self, kind: u8, value: &impl Serialize) -> io::Result<()> {
-        let mut bytes = self.encoder.encode(kind, value)?;
-        if self.frames % FRAMES_PER_HEADER == 1 {
-            bytes.extend(self.encoder.encode(frame::HEADER, &self.header)?);
-        }
-        self.output.write_all(&bytes)?;
-        self.frames += 1;
-        self.bytes += bytes.len() as u64;
-        Ok(())
+        self.appender.into_inner()
     }
 }

@@ -1,0 +1,353 @@
+//! Sorts rows into groups, and bounds their number.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{
+    Digest, FIXED, Layout, MINUTE_US, OTHER, TDigest,
+    pieces::{Loose, Pieces},
+};
+use crate::{
+    budget::Constraint,
+    file::Origin,
+    record::{Flags, Kind, Outcome, Record, Role, SizeClass},
+    schema,
+    table::{Column, Table, Texts},
+};
+
+/// The assembler writes a piece of an open RPC every 10 s, so after this long none will come.
+const PIECE_WAIT_US: i64 = MINUTE_US;
+
+type Categories = Vec<Option<String>>;
+
+/// One host's digests for one minute.
+#[derive(Default)]
+struct Minute {
+    index: HashMap<Categories, usize>,
+    digests: Vec<Digest>,
+}
+
+pub struct Digester {
+    layout: Layout,
+    max_groups: usize,
+    minutes: BTreeMap<(i64, Option<String>), Minute>,
+    pieces: Pieces,
+    crowded_rows: u64,
+}
+
+impl Digester {
+    /// A host may have `max_groups` groups in a minute. Once it has half of them,
+    /// a new group's peer reads [`OTHER`]. Once it has all, so does every category
+    /// but the few that no digest is without, which make at most 270 groups more.
+    pub fn new(layout: Layout, max_groups: usize) -> Self {
+        Self {
+            pieces: Pieces::new(&layout),
+            layout,
+            max_groups,
+            minutes: BTreeMap::new(),
+            crowded_rows: 0,
+        }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// How many rows have gone into a group with [`OTHER`] for want of room.
+    pub fn crowded_rows(&self) -> u64 {
+        self.crowded_rows
+    }
+
+    pub fn add_records(&mut self, origin: &Origin, records: &[Record]) {
+        let mut table = schema::tabulate(&origin.host, records);
+        for (key, value) in &origin.labels {
+            table.set(key, Column::Text(Texts::repeat(Some(value), records.len())));
+        }
+        self.add_table(&table);
+    }
+
+    /// An absent column is null, a row with no `start` is in 1970's first minute,
+    /// and one with no `weight` stands for itself.
+    pub fn add_table(&mut self, table: &Table) {
+        let source = Source::new(&self.layout, table);
+        // Rows with the same codes in a minute share a group, whose name is then built once.
+        let mut groups = HashMap::<Vec<i64>, Vec<usize>>::default();
+        let mut order = Vec::new();
+        let mut codes = Vec::new();
+        for row in 0..table.rows() {
+            if source.is_piece(row) {
+                self.add_piece(&source, row);
+                continue;
+            }
+            source.codes(row, &mut codes);
+            match groups.get_mut(&codes) {
+                Some(rows) => rows.push(row),
+                None => {
+                    groups.insert(codes.clone(), vec![row]);
+                    order.push(codes.clone());
+                }
+            }
+        }
+        for rows in order.iter().map(|codes| &groups[codes]) {
+            let (start_us, categories) = (source.start_us(rows[0]), source.categories(rows[0]));
+            source.add_to(self.group(start_us, categories, rows.len() as u64), rows);
+        }
+    }
+
+    /// Adds a digest that was made with `layout`. What that lacks is null, and what
+    /// this digester's own layout lacks is merged away.
+    pub fn merge(&mut self, layout: &Layout, other: &Digest) {
+        let value = |name: &String| other.categories[layout.category(name)?].clone();
+        let categories = self.layout.categories.iter().map(value).collect();
+        let metrics = self.layout.metrics.iter();
+        let metrics: Vec<Option<usize>> = metrics.map(|name| layout.metric(name)).collect();
+        let digest = self.group(other.minute_us, categories, other.rows);
+        digest.weight += other.weight;
+        for (sum, part) in digest.budget_us.iter_mut().zip(other.budget_us) {
+            *sum += part;
+        }
+        for (ours, theirs) in digest.metrics.iter_mut().zip(metrics) {
+            if let Some(theirs) = theirs {
+                ours.merge(&other.metrics[theirs]);
+            }
+        }
+    }
+
+    /// Takes out the minutes that ended by `time_us`, in order.
+    pub fn drain_before(&mut self, time_us: i64) -> Vec<Digest> {
+        for open in self
+            .pieces
+            .give_up_before(time_us.saturating_sub(PIECE_WAIT_US))
+        {
+            self.add_loose(open);
+        }
+        let has_ended = |(minute_us, _): &(i64, Option<String>), _: &mut Minute| {
+            minute_us.saturating_add(MINUTE_US) <= time_us
+        };
+        let ended = self.minutes.extract_if(.., has_ended);
+        let mut digests: Vec<Digest> = ended.flat_map(|(_, minute)| minute.digests).collect();
+        for digest in &mut digests {
+            digest.metrics.iter_mut().for_each(TDigest::compress);
+        }
+        digests
+    }
+
+    pub fn drain(&mut self) -> Vec<Digest> {
+        self.drain_before(i64::MAX)
+    }
+
+    fn add_piece(&mut self, source: &Source<'_>, row: usize) {
+        let mut piece = source.loose(row);
+        let turn = (
+            source
+                .host
+                .and_then(|host| host.text(row))
+                .map(str::to_owned),
+            int(source.connection, row),
+            int(source.request_seq, row),
+        );
+        if int(source.piece, row) > Some(0) && !self.pieces.holds(&turn) {
+            // More of a reply that had seemed complete. Its RPC has been counted.
+            self.set(&mut piece.categories, "kind", Kind::Stream.name());
+            return self.add_loose(piece);
+        }
+        if let Some(whole) = self.pieces.add(turn, piece, !source.is_open(row)) {
+            self.add_loose(whole);
+        }
+    }
+
+    fn add_loose(&mut self, mut row: Loose) {
+        let bytes = |name: &str| Some(row.metrics[self.layout.metric(name)?] as u64);
+        if let Some((request, response)) = bytes("request_bytes").zip(bytes("response_bytes")) {
+            let size_class = SizeClass::of(request, response);
+            self.set(&mut row.categories, "size_class", size_class.name());
+        }
+        let digest = self.group(row.start_us, row.categories, 1);
+        digest.weight += row.weight;
+        for (sum, part) in digest.budget_us.iter_mut().zip(row.budget_us) {
+            *sum += part * row.weight;
+        }
+        for (metric, value) in digest.metrics.iter_mut().zip(row.metrics) {
+            metric.add(value, row.weight);
+        }
+    }
+
+    fn set(&self, categories: &mut Categories, name: &str, value: &str) {
+        if let Some(index) = self.layout.category(name) {
+            categories[index] = Some(value.to_owned());
+        }
+    }
+
+    /// Finds or makes a group, and counts `rows` into it.
+    fn group(&mut self, start_us: i64, mut categories: Categories, rows: u64) -> &mut Digest {
+        let minute_us = start_us.saturating_sub(start_us.rem_euclid(MINUTE_US));
+        let host = self.layout.category("host");
+        let host = host.and_then(|index| categories[index].clone());
+        let minute = self.minutes.entry((minute_us, host)).or_default();
+
+        let is_peer = |name: &str| name == "remote_addr" || name.starts_with(schema::PEER_PREFIX);
+        let is_optional = |name: &str| !FIXED.contains(&name);
+        let steps = [
+            (self.max_groups / 2, is_peer as fn(&str) -> bool),
+            (self.max_groups, is_optional),
+        ];
+        let mut is_crowded = false;
+        for (room, gives_way) in steps {
+            if minute.digests.len() < room || minute.index.contains_key(&categories) {
+                break;
+            }
+            for (name, value) in self.layout.categories.iter().zip(&mut categories) {
+                if gives_way(name) && (value.is_some() || room == self.max_groups) {
+                    *value = Some(OTHER.to_owned());
+                    is_crowded = true;
+                }
+            }
+        }
+        self.crowded_rows += if is_crowded { rows } else { 0 };
+
+        let index = *minute
+            .index
+            .entry(categories)
+            .or_insert_with_key(|categories| {
+                minute.digests.push(Digest {
+                    minute_us,
+                    categories: categories.clone(),
+                    rows: 0,
+                    weight: 0.0,
+                    budget_us: [0.0; Constraint::COUNT],
+                    metrics: vec![TDigest::default(); self.layout.metrics.len()],
+                });
+                minute.digests.len() - 1
+            });
+        minute.digests[index].rows += rows;
+        &mut minute.digests[index]
+    }
+}
+
+fn int(column: Option<&Column>, row: usize) -> Option<i64> {
+    column?.int(row)
+}
+
+fn has(column: Option<&Column>, row: usize, value: &str) -> bool {
+    column.and_then(|column| column.text(row)) == Some(value)
+}
+
+/// The columns of a table that a layout reads.
+struct Source<'a> {
+    categories: Vec<Option<Texts>>,
+    metrics: Vec<Option<&'a Column>>,
+    budget: [Option<&'a Column>; Constraint::COUNT],
+    start: Option<&'a Column>,
+    weight: Option<&'a Column>,
+    host: Option<&'a Column>,
+    connection: Option<&'a Column>,
+    request_seq: Option<&'a Column>,
+    piece: Option<&'a Column>,
+    kind: Option<&'a Column>,
+    outcome: Option<&'a Column>,
+}
+
+impl<'a> Source<'a> {
+    fn new(layout: &Layout, table: &'a Table) -> Self {
+        let categories = layout.categories.iter().map(|name| category(table, name));
+        Self {
+            categories: categories.collect(),
+            metrics: layout
+                .metrics
+                .iter()
+                .map(|name| table.column(name))
+                .collect(),
+            budget: Constraint::ALL.map(|constraint| table.column(&constraint.column())),
+            start: table.column("start"),
+            weight: table.column("weight"),
+            host: table.column("host"),
+            connection: table.column("connection"),
+            request_seq: table.column("request_seq"),
+            piece: table.column("piece"),
+            kind: table.column("kind"),
+            outcome: table.column("outcome"),
+        }
+    }
+
+    fn is_open(&self, row: usize) -> bool {
+        has(self.outcome, row, Outcome::Open.name())
+    }
+
+    /// Streams and multiplexed turns stay in pieces: they may have no end.
+    fn is_piece(&self, row: usize) -> bool {
+        int(self.piece, row).is_some_and(|piece| piece > 0 || self.is_open(row))
+            && has(self.kind, row, Kind::Rpc.name())
+    }
+
+    fn start_us(&self, row: usize) -> i64 {
+        int(self.start, row).unwrap_or_default()
+    }
+
+    fn weight(&self, row: usize) -> f64 {
+        let weight = self.weight.and_then(|column| column.number(row));
+        weight.map_or(1.0, |weight| weight.max(0.0))
+    }
+
+    fn codes(&self, row: usize, codes: &mut Vec<i64>) {
+        codes.clear();
+        codes.push(self.start_us(row).div_euclid(MINUTE_US));
+        let code = |texts: &Texts| texts.code(row).map_or(-1, |code| code as i64);
+        codes.extend(self.categories.iter().flatten().map(code));
+    }
+
+    fn categories(&self, row: usize) -> Categories {
+        let value = |texts: &Option<Texts>| texts.as_ref()?.get(row).map(str::to_owned);
+        self.categories.iter().map(value).collect()
+    }
+
+    fn loose(&self, row: usize) -> Loose {
+        let number = |column: &Option<&Column>| column.and_then(|column| column.number(row));
+        let metrics = self.metrics.iter().map(number);
+        Loose {
+            start_us: self.start_us(row),
+            categories: self.categories(row),
+            weight: self.weight(row),
+            budget_us: self.budget.map(|part| number(&part).unwrap_or_default()),
+            metrics: metrics.map(|value| value.unwrap_or(f64::NAN)).collect(),
+        }
+    }
+
+    /// A column at a time, so that one t-digest at a time is in cache.
+    fn add_to(&self, digest: &mut Digest, rows: &[usize]) {
+        let weights: Vec<f64> = rows.iter().map(|&row| self.weight(row)).collect();
+        let weighted = |column: Option<&'a Column>| {
+            let cells = rows.iter().zip(&weights);
+            cells.filter_map(move |(&row, &weight)| Some((column?.number(row)?, weight)))
+        };
+        digest.weight += weights.iter().sum::<f64>();
+        for (sum, &column) in digest.budget_us.iter_mut().zip(&self.budget) {
+            *sum += weighted(column)
+                .map(|(part, weight)| part * weight)
+                .sum::<f64>();
+        }
+        for (metric, &column) in digest.metrics.iter_mut().zip(&self.metrics) {
+            weighted(column).for_each(|(value, weight)| metric.add(value, weight));
+        }
+    }
+}
+
+/// A column as a category, less what would only multiply the groups.
+fn category(table: &Table, name: &str) -> Option<Texts> {
+    let column = table.column(name)?;
+    let rows = 0..table.rows();
+    Some(match name {
+        "local_port" | "remote_port" => {
+            let role = table.column("role");
+            let is_servers = |row| has(role, row, Role::Client.name()) == (name == "remote_port");
+            Texts::from_keys(rows.map(|row| column.int(row).filter(|_| is_servers(row))))
+        }
+        "flags" => {
+            let texts = column.to_texts();
+            let setup = |names: &String| Flags::from_names(names) & Flags::SETUP;
+            let kept: Vec<Flags> = texts.values().iter().map(setup).collect();
+            Texts::from_keys(rows.map(|row| Some(kept[texts.code(row)?])))
+        }
+        _ => column.to_texts(),
+    })
+}
