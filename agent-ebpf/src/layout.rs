@@ -46,6 +46,8 @@ pub type Layout = [Location; FIELD_COUNT];
 
 fields! {
     State = "sock" "__sk_common.skc_state" 1;
+    Hash = "sock" "__sk_common.skc_hash" 4;
+    Ports = "sock" "__sk_common.skc_portpair" 4;
     Family = "sock" "__sk_common.skc_family" 2;
     LocalPort = "sock" "__sk_common.skc_num" 2;
     RemotePort = "sock" "__sk_common.skc_dport" 2;

@@ -41,7 +41,7 @@ pub struct RunOptions {
     pub sample: Sample,
 
     /// What `--sample auto` may spend on recording, in percent of one core
-    #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", default_value = "0.5", value_parser = percent)]
     pub cpu_budget: f64,
 
     /// Stop after this long, such as 30s or 2h [default: at SIGINT or SIGTERM]

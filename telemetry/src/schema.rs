@@ -7,7 +7,7 @@ use crate::{
     budget::{Constraint, Phase},
     event::Owner,
     record::{Metrics, Record, SizeClass, Summary},
-    table::{Column, Table, Texts},
+    table::{Column, Ints, Table, Texts},
 };
 
 /// What a column is for.
@@ -225,12 +225,7 @@ impl<From, To, F: Fn(&From) -> Option<To> + Copy + Send + Sync + 'static> Getter
 
 fn ints<T: TryInto<i64>>(get: impl Getter<Record, T>) -> Option<Build> {
     Some(Box::new(move |records| {
-        Column::Int(
-            records
-                .iter()
-                .map(|row| get(row)?.try_into().ok())
-                .collect(),
-        )
+        Column::Int(Ints::gather(records, |row| get(row)?.try_into().ok()))
     }))
 }
 

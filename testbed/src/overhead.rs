@@ -28,12 +28,13 @@ const LOADS: [(&str, u64, u32); 3] = [
 ];
 
 /// Counters that only rise, in nanoseconds.
-#[derive(Clone, Copy)]
 struct Spent {
     load: f64,
     probe: f64,
     recorder: f64,
     probe_runs: f64,
+    /// The time and the runs of each program.
+    hooks: Vec<(f64, f64)>,
 }
 
 struct Bench {
@@ -127,12 +128,21 @@ impl Bench {
         let (probe, own) = (after.probe - before.probe, after.recorder - before.recorder);
         // The probe runs inside the load's processes, and tcpdump inside the server's cgroup.
         let load = after.load - before.load - probe - if probe > 0.0 { 0.0 } else { own };
+        let busy_hooks = after
+            .hooks
+            .iter()
+            .zip(&before.hooks)
+            .filter(|(after, before)| after.1 - before.1 >= requests / 2.0);
+        let cheapest = busy_hooks
+            .map(|(after, before)| (after.0 - before.0) / (after.1 - before.1))
+            .reduce(f64::min);
         Ok(format!(
-            "{:5.1}% of the load's {:.0} ns an RPC: {:.0} ns in {:.1} probe runs, {:.0} ns in user space",
+            "{:5.1}% of the load's {:.0} ns an RPC: {:.0} ns in {:.1} probe runs (the cheapest {:.0} ns), {:.0} ns in user space",
             100.0 * (probe + own) / load,
             load / requests,
             probe / requests,
             (after.probe_runs - before.probe_runs) / requests,
+            cheapest.unwrap_or_default(),
             own / requests,
         ))
     }
@@ -165,11 +175,15 @@ impl Bench {
             .context("schedstat is empty")?,
             probe: 0.0,
             probe_runs: 0.0,
+            hooks: Vec::new(),
         };
         for descriptor in fs::read_dir(format!("/proc/{recorder}/fdinfo"))? {
             let info = fs::read_to_string(descriptor?.path()).unwrap_or_default();
-            spent.probe += field(&info, "run_time_ns:").unwrap_or_default();
-            spent.probe_runs += field(&info, "run_cnt:").unwrap_or_default();
+            if let Some((time, runs)) = field(&info, "run_time_ns:").zip(field(&info, "run_cnt:")) {
+                spent.probe += time;
+                spent.probe_runs += runs;
+                spent.hooks.push((time, runs));
+            }
         }
         Ok(spent)
     }

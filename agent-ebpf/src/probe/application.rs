@@ -30,7 +30,7 @@ pub fn narrows_write(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn read(sock: Object) -> Option<()> {
-    let socket = Socket::marked(sock).filter(|socket| socket.weight != 0)?;
+    let socket = Socket::unless_quiet(sock).filter(|socket| socket.weight != 0)?;
     let tcp = sock.as_tcp()?;
     let now = emit::introduce(socket, tcp, sock);
     emit::owner(socket, now);
@@ -45,7 +45,7 @@ fn read(sock: Object) -> Option<()> {
 /// Any other write only adds to a backlog, which `write_seq` shows.
 #[inline(always)]
 fn write(sock: Object) -> Option<()> {
-    let socket = Socket::marked(sock)?;
+    let socket = Socket::unless_quiet(sock)?;
     // A client writes before its turn opens, and so before it is sampled.
     if socket.weight == 0 && socket.is_server {
         return None;

@@ -3,6 +3,9 @@
 use aya_ebpf::programs::SkBuffContext;
 
 const TCP: u8 = 6;
+/// Without options or extensions.
+const IPV4_LEN: u32 = 20;
+const IPV6_LEN: u32 = 40;
 /// RFC 8200 lets each kind of extension header appear once or twice.
 const MAX_EXTENSION_HEADERS: usize = 6;
 
@@ -52,14 +55,18 @@ pub struct Headers {
 
 #[inline(always)]
 pub fn parse(packet: &SkBuffContext) -> Option<Headers> {
-    let start: [u8; 8] = packet.load(0).ok()?;
+    let start: [u8; 8] = load(packet, 0)?;
     let (tcp_offset, traffic_class) = if start[0] >> 4 == 4 {
         (u32::from(start[0] & 0x0f) * 4, start[1])
     } else {
         let traffic_class = (start[0] << 4) | (start[1] >> 4);
         (skip_extensions(packet, start[6])?, traffic_class)
     };
-    let tcp: TcpHeader = packet.load(tcp_offset as usize).ok()?;
+    let tcp: TcpHeader = match tcp_offset {
+        IPV4_LEN => load(packet, IPV4_LEN)?,
+        IPV6_LEN => load(packet, IPV6_LEN)?,
+        _ => packet.load(tcp_offset as usize).ok()?,
+    };
     Some(Headers {
         tcp,
         tcp_offset,
@@ -69,11 +76,23 @@ pub fn parse(packet: &SkBuffContext) -> Option<Headers> {
     })
 }
 
+/// Reads at a constant offset without a helper call. TCP keeps a packet's
+/// headers in the linear part of its buffer, in both directions.
+#[inline(always)]
+fn load<T: Copy>(packet: &SkBuffContext, offset: u32) -> Option<T> {
+    // SAFETY: the context is valid while the program runs.
+    let buffer = unsafe { &*packet.skb.skb };
+    let start = buffer.data as usize + offset as usize;
+    // SAFETY: the verifier proves the load in bounds, and `T` is plain integers.
+    (start + size_of::<T>() <= buffer.data_end as usize)
+        .then(|| unsafe { (start as *const T).read() })
+}
+
 #[inline(always)]
 fn skip_extensions(packet: &SkBuffContext, mut next: u8) -> Option<u32> {
     const FRAGMENT: u8 = 44;
     const AUTHENTICATION: u8 = 51;
-    let mut offset: u32 = 40;
+    let mut offset = IPV6_LEN;
     for _ in 0..MAX_EXTENSION_HEADERS {
         if next == TCP {
             return Some(offset);

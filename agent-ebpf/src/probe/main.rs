@@ -14,6 +14,7 @@ mod kernel;
 mod lifecycle;
 mod packets;
 mod qdisc;
+mod quiet;
 mod socket;
 
 #[unsafe(link_section = "license")]

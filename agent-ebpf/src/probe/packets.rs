@@ -14,6 +14,7 @@ use crate::{
     emit,
     headers::{self, Headers, TcpHeader},
     kernel::Object,
+    quiet::{Reason, Slot},
     socket::{Origin, Socket},
 };
 
@@ -40,6 +41,21 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         return None;
     }
     let tcp = Object::new(sock.cast()).as_tcp()?;
+    let outgoing = direction == kind::EGRESS;
+    let slot = Slot::of(tcp);
+    // A SYN is a new connection's, whose addresses and ports an old one had.
+    let unsampled = slot.says(Reason::Unsampled) && tcp.bits(Field::State) != tcp_state::SYN_SENT;
+    if unsampled && outgoing {
+        return None;
+    }
+    let Some(headers) = headers::parse(packet) else {
+        emit::count(Loss::Unparsed);
+        Socket::marked(tcp)?.lost_event = true;
+        return None;
+    };
+    if unsampled && headers.payload_len == 0 {
+        return None;
+    }
     let Some(socket) = Socket::mark(tcp) else {
         emit::count(Loss::NoStorage);
         return None;
@@ -48,18 +64,12 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         meet(packet, tcp, socket)?;
     }
 
-    let outgoing = direction == kind::EGRESS;
     let toward_server = outgoing != socket.is_server;
     let was_sampled = socket.weight != 0;
     if !toward_server && !was_sampled {
         return None;
     }
 
-    let Some(headers) = headers::parse(packet) else {
-        socket.lost_event = true;
-        emit::count(Loss::Unparsed);
-        return None;
-    };
     let end_seq = headers.tcp.seq().wrapping_add(headers.payload_len);
     let has_data = headers.payload_len != 0 && headers.tcp.flags & TcpHeader::SYN == 0;
     if toward_server && has_data {
@@ -72,8 +82,13 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
             socket.saw_request(next, headers.tcp.ack());
         }
     }
+    if socket.weight == 0 && socket.is_server && !outgoing {
+        slot.silence(Reason::Unsampled);
+    } else {
+        slot.wake();
+    }
     if socket.weight == 0 && !was_sampled {
-        if has_data {
+        if has_data && socket.wrote_ns != 0 {
             socket.wrote_ns = 0;
         }
         return None;

@@ -42,7 +42,7 @@ fn transmit(skb: Object, device: Object) -> Option<()> {
     if sock.as_ptr().is_null() {
         return None;
     }
-    let socket = Socket::marked(sock).filter(|socket| socket.weight != 0)?;
+    let socket = Socket::unless_quiet(sock).filter(|socket| socket.weight != 0)?;
     if device.get::<u64>(Field::DeviceNet) != sock.get::<u64>(Field::SocketNet) {
         return None;
     }

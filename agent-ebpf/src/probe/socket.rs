@@ -13,7 +13,10 @@ use narrows_agent_ebpf::{
     layout::Field,
 };
 
-use crate::kernel::{Object, overridden};
+use crate::{
+    kernel::{Object, overridden},
+    quiet::{Reason, Slot},
+};
 
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = Settings {
@@ -105,6 +108,20 @@ impl Socket {
         Self::storage(sock, 0)
     }
 
+    /// The same for a hook that runs often, and cares only for sockets that may be sampled.
+    #[inline(always)]
+    pub fn unless_quiet<'a>(sock: Object) -> Option<&'a mut Self> {
+        let slot = Slot::of(sock);
+        if slot.is_quiet() {
+            return None;
+        }
+        let socket = Self::marked(sock);
+        if socket.is_none() {
+            slot.silence(Reason::Unmarked);
+        }
+        socket
+    }
+
     #[inline(always)]
     pub fn mark<'a>(sock: Object) -> Option<&'a mut Self> {
         const CREATE: u64 = 1;
@@ -134,6 +151,8 @@ impl Socket {
         self.align_with(tcp);
         self.choose(if self.is_server { received } else { sent });
         self.tracked = true;
+        // An earlier connection may have had the same addresses and ports.
+        Slot::of(tcp).wake();
     }
 
     /// Notes where the server's stream stands, so that a request which follows

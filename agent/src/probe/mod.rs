@@ -226,7 +226,11 @@ fn refusal(name: &str, error: ProgramError) -> anyhow::Error {
     };
     let log = verifier_log.to_string();
     log::debug!("{log}");
-    let lines: Vec<&str> = log.lines().collect();
+    let is_statistics = |line: &&str| line.starts_with("verification time");
+    let lines: Vec<&str> = log
+        .lines()
+        .take_while(|line| !is_statistics(line))
+        .collect();
     let end = lines[lines.len().saturating_sub(VERIFIER_LINES_SHOWN)..].join("\n");
     anyhow!(
         "the kernel refused {name}: {io_error}. NARROWS_LOG=debug shows all of the verifier's log, which ends:\n{end}"

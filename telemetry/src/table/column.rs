@@ -199,6 +199,21 @@ impl Ints {
         Self(Storage::Narrow(Vec::with_capacity(rows)))
     }
 
+    /// As `collect`, in a loop with no branch: the agent runs this for every column of every row.
+    pub(crate) fn gather<T>(rows: &[T], get: impl Fn(&T) -> Option<i64>) -> Self {
+        let mut fits = true;
+        let squeeze = |row: &T| {
+            let value = narrow(get(row));
+            fits &= value.is_some();
+            value.unwrap_or_default()
+        };
+        let values = rows.iter().map(squeeze).collect();
+        match fits {
+            true => Self(Storage::Narrow(values)),
+            false => rows.iter().map(get).collect(),
+        }
+    }
+
     pub fn repeat(value: Option<i64>, rows: usize) -> Self {
         Self(match narrow(value) {
             Some(value) => Storage::Narrow(vec![value; rows]),
