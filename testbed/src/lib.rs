@@ -5,7 +5,9 @@
 //! It needs root, and touches nothing of the host's own network.
 
 pub mod agent;
+pub mod capture;
 pub mod demo;
+pub mod export_speed;
 pub mod lab;
 pub mod load;
 pub mod nginx;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use narrows_testbed::{demo, load::Load, overhead};
+use narrows_testbed::{demo, export_speed, load::Load, overhead};
 
 /// Plants causes in network namespaces, and checks the names that Narrows gives them.
 #[derive(Parser)]
@@ -24,6 +24,8 @@ enum Command {
     Judge { records: PathBuf, model: PathBuf },
     /// Measure what the agent costs under wrk, beside tcpdump (needs root)
     Overhead,
+    /// Time `narrows export` on large captures, beside tshark (needs root)
+    ExportSpeed,
     /// Send HTTP requests to a testbed's nginx, and print how many were answered
     Load(Load),
 }
@@ -53,6 +55,7 @@ fn run(command: Command) -> Result<()> {
             ensure!(verdict.is_right(), "not every planted cause was found");
         }
         Command::Overhead => overhead::run()?,
+        Command::ExportSpeed => export_speed::run()?,
         Command::Load(load) => println!("{}", load.run()?),
     }
     Ok(())

@@ -16,6 +16,27 @@ pub fn agent() -> Result<()> {
     shell::run(shell::as_root(shell::target_dir().join("release/narrows-testbed")).arg("overhead"))
 }
 
+/// `narrows export` beside tshark.
+pub fn capture() -> Result<()> {
+    packages::install_missing(
+        &[
+            packages::TESTBED,
+            &[("tshark", "tshark"), ("tcpdump", "tcpdump")],
+        ]
+        .concat(),
+    )?;
+    let packages = [
+        "--package",
+        "narrows-modeler",
+        "--package",
+        "narrows-testbed",
+    ];
+    shell::run(shell::cargo(&["build", "--locked", "--release"]).args(packages))?;
+    shell::run(
+        shell::as_root(shell::target_dir().join("release/narrows-testbed")).arg("export-speed"),
+    )
+}
+
 /// The modeler beside linfa and scikit-learn, which goes in an environment of its own.
 pub fn model(options: &[&str]) -> Result<()> {
     packages::install_missing(&[

@@ -3,6 +3,7 @@
 
 mod bench;
 mod demo;
+mod fuzz;
 mod packages;
 mod probe;
 mod shell;
@@ -20,7 +21,9 @@ Usage: cargo xtask COMMAND
   test [--all]           Run the tests, with those that load the probe; --all adds vm-test
   vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
   bench agent            Measure what the agent costs under wrk, beside tcpdump
+  bench capture          Time `narrows export` on a 1 GB capture, beside tshark
   bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
+  fuzz [SECONDS]         Fuzz the .rpcs and capture readers
   build-ebpf [--lint]    Install the eBPF toolchain and rebuild the committed probe";
 
 fn main() -> ExitCode {
@@ -42,6 +45,9 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["test", "--all"] => test::run(true),
         ["vm-test", filters @ ..] => vm::run(filters),
         ["bench", "agent"] => bench::agent(),
+        ["bench", "capture"] => bench::capture(),
+        ["fuzz"] => fuzz::run("60"),
+        ["fuzz", seconds] => fuzz::run(seconds),
         ["bench", "model", options @ ..] => bench::model(options),
         ["build-ebpf"] => probe::build(false),
         ["build-ebpf", "--lint"] => probe::build(true),

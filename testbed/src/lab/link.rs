@@ -76,6 +76,13 @@ impl Link {
 }
 
 impl Port {
+    /// Off, TCP hands this interface one segment at a time.
+    pub fn set_offload(&self, is_on: bool) -> Result<()> {
+        let segments = if is_on { 65_535 } else { 1 };
+        let line = format!("ip link set {} gso_max_segs {segments}", self.interface);
+        self.node.run(&line).map(drop)
+    }
+
     /// Holds what leaves here to a rate, behind a queue that is `queue_ms` deep.
     /// On a switch that is a slow link, and on a host it is a rate limiter.
     pub fn shape(&self, megabits_per_sec: u64, queue_ms: u64) -> Result<()> {

@@ -1,6 +1,9 @@
 //! curl against nginx, with curl's own counts as the truth.
 
-use narrows_testbed::programs;
+use narrows_testbed::{
+    capture::{Capture, HEADERS_ONLY},
+    programs,
+};
 
 use crate::rig::{Rig, column, sizes};
 
@@ -104,4 +107,22 @@ fn both_ends_join_through_nat() {
         assert_eq!(row.text("peer_local_addr"), rig.client.near.v4.to_string());
         assert_eq!(row.int("duration_us"), client.int("duration_us"));
     }
+}
+
+#[test]
+fn captures_from_both_ends_join_as_agents_do() {
+    let rig = rig!();
+    serve_files(&rig);
+    let files = ["server.pcap", "client.pcap"].map(|name| rig.path(name));
+    let captures = [(&rig.server.near, &files[0]), (&rig.client.near, &files[1])]
+        .map(|(port, file)| Capture::start(port, HEADERS_ONLY, file).unwrap());
+    let expected = fetch_all(&rig, &rig.address(), &[]);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    for capture in captures {
+        capture.stop().unwrap();
+    }
+    let joined = rig.export(&[&files[0], &files[1]], &["--join"]);
+    assert_eq!(sizes(&joined), expected);
+    assert_eq!(column(&joined, "role"), vec!["both"; expected.len()]);
+    assert!(joined.last().unwrap().int("client_delay_max_us") >= 0);
 }

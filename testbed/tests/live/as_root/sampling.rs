@@ -61,3 +61,45 @@ fn weights_restore_the_total_and_ends_sampled_at_different_rates_still_join() {
         assert!(total(&clients, "request_bytes") > 0);
     }
 }
+
+#[test]
+fn auto_records_a_quiet_host_whole_and_samples_a_busy_one() {
+    let rig = rig!();
+    rig.nginx();
+    let options = ["--cpu-budget", "2", "--ring-kib", "65536"];
+    let agent = Agent::start(
+        &rig.lab,
+        rig.server().cgroup(),
+        &rig.path("records"),
+        &options,
+    );
+    let ask = |options: &str| {
+        let mut load = rig
+            .client()
+            .command(programs::sibling("narrows-testbed").unwrap());
+        load.args(["load", &format!("{}:80", rig.address())])
+            .args(options.split(' '));
+        programs::output(&mut load)
+            .unwrap()
+            .trim()
+            .parse::<i64>()
+            .unwrap()
+    };
+    let quiet = ask("--seconds 1 --smallest 5000 --largest 6000 --think-ms 20");
+    let busy = ask("--seconds 4 --largest 2000 --connections 16");
+    agent.unwrap().stop().unwrap();
+
+    let rows = rig.export(&[&rig.path("records")], &[]).into_iter();
+    let (of_quiet, of_busy): (Vec<_>, Vec<_>) = rows.partition(|row| row.bytes().1 >= 5_000);
+    assert_eq!(of_quiet.len() as i64, quiet);
+    assert!(
+        2 * (of_busy.len() as i64) < busy,
+        "{} of {busy}",
+        of_busy.len()
+    );
+    // A row of weight w adds w(w - 1) to the estimate's variance.
+    let weights = of_busy.iter().map(|row| row.int("weight"));
+    let variance: i64 = weights.clone().map(|weight| weight * (weight - 1)).sum();
+    let error = weights.sum::<i64>() - busy;
+    assert!(error * error <= 25 * variance, "{error} off {busy}");
+}

@@ -1,16 +1,10 @@
 //! The agent against independent witnesses of the same traffic.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::{Command, Stdio},
-    thread,
-    time::Duration,
-};
+use std::{process::Command, thread, time::Duration};
 
-use narrows_testbed::programs;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
+use narrows_testbed::{
+    capture::{Capture, HEADERS_ONLY},
+    programs,
 };
 
 use crate::rig::{Row, column, sizes};
@@ -44,12 +38,7 @@ fn delays_planted_in_the_application_are_measured_and_named() {
 fn retransmissions_cwnd_and_minimum_rtt_agree_with_tcp_info() {
     let rig = rig!();
     rig.lab.route(Some("cubic")).unwrap();
-    rig.server()
-        .run(&format!(
-            "ip link set {} gso_max_segs 1",
-            rig.server.near.interface
-        ))
-        .unwrap();
+    rig.server.near.set_offload(false).unwrap();
     let rules = "add table ip lossy; add chain ip lossy transit { type filter hook forward priority 0; }; \
                  add rule ip lossy transit ip length > 1000 numgen inc mod 100 == 50 drop";
     programs::output(rig.server.far.node.command("nft").arg(rules)).unwrap();
@@ -83,31 +72,11 @@ fn the_agent_and_a_capture_agree_with_tshark() {
     rig.lab.route(Some("cubic")).unwrap();
     rig.client.far.shape(50, 1_000).unwrap();
     let capture = rig.path("server.pcap");
-    let mut tcpdump = rig.server().command("tcpdump");
-    tcpdump.args([
-        "-i",
-        &rig.server.near.interface,
-        "-s",
-        "96",
-        "-w",
-        "-",
-        "--immediate-mode",
-        "-B",
-        "16384",
-        "tcp",
-    ]);
-    let mut tcpdump = tcpdump
-        .stdout(std::fs::File::create(&capture).unwrap())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut log = BufReader::new(tcpdump.stderr.take().unwrap()).lines();
-    assert!(log.any(|line| line.unwrap().contains("listening")));
+    let tcpdump = Capture::start(&rig.server.near, HEADERS_ONLY, &capture).unwrap();
     let agent = rig.agent(&[]);
     rig.converse("large_close");
     thread::sleep(Duration::from_secs(2));
-    kill(Pid::from_raw(tcpdump.id() as i32), Signal::SIGINT).unwrap();
-    tcpdump.wait().unwrap();
+    tcpdump.stop().unwrap();
     let [servers, _] = rig.finish(agent);
     let captured = rig.export(&[&capture], &[]);
 

@@ -1,0 +1,10 @@
+//! Any bytes as a capture: no panic, and the rows can be tabulated.
+
+#![no_main]
+
+use narrows_telemetry::{capture, schema};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let check = |records: &[_]| assert_eq!(schema::tabulate("", records).rows(), records.len());
+    capture::read(bytes, &capture::Options::default(), check).ok();
+});

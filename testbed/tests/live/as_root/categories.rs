@@ -1,0 +1,93 @@
+//! Who an RPC belongs to, against what the test itself arranged.
+
+use std::{fs, os::unix::fs::MetadataExt};
+
+use narrows_testbed::{nginx::Nginx, programs};
+
+use super::http::{fetch_all, serve_files};
+use crate::rig::{column, sizes};
+
+#[test]
+fn a_row_names_its_user_unit_namespace_class_and_labels() {
+    let mut rig = rig!();
+    let shop = rig.lab.host("shop.service").unwrap();
+    let link = rig.lab.link(&shop, &rig.server.far.node.clone()).unwrap();
+    rig.lab.route(Some("cubic")).unwrap();
+    rig.nginx();
+    let agent = rig.agent(&["--label", "zone=east"]);
+    let script = format!(
+        "import os, socket; os.setuid(65534); s = socket.socket(); \
+         s.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 34 << 2); s.connect(('{}', 80)); \
+         s.send(b'GET / HTTP/1.0\\r\\n\\r\\n'); s.makefile().read()",
+        rig.address()
+    );
+    programs::output(shop.command("python3").args(["-c", &script])).unwrap();
+    let [servers, clients] = rig.finish(agent);
+
+    let row = &clients[0];
+    let namespace = shop.enter(|| Ok(fs::metadata("/proc/thread-self/ns/net")?.ino()));
+    assert_eq!(row.int("netns") as u64, namespace.unwrap());
+    assert_eq!([row.int("dscp"), servers[0].int("dscp")], [34, 0]);
+    assert_eq!(
+        ["user", "unit", "congestion_control", "zone", "local_addr"].map(|name| row.text(name)),
+        [
+            "nobody",
+            "shop.service",
+            "cubic",
+            "east",
+            &link.near.v4.to_string()
+        ]
+    );
+    assert!(shop.cgroup().path().ends_with(&row.text("cgroup")[1..]));
+}
+
+#[test]
+fn equal_addresses_in_two_namespaces_are_kept_apart() {
+    let rig = rig!();
+    let agent = rig.agent(&[]);
+    let mut fetches = Vec::new();
+    for (node, bytes) in [(rig.server(), 300_000), (rig.client(), 500_000)] {
+        let nginx = Nginx::start(&rig.lab, node, "", "limit_rate 1m;").unwrap();
+        nginx.add_file("file", bytes).unwrap();
+        let mut curl = node.command("curl");
+        curl.args([
+            "-sf",
+            "-o",
+            "/dev/null",
+            "--local-port",
+            "20000",
+            "http://127.0.0.1/file",
+        ]);
+        fetches.push(curl);
+    }
+    let fetches: Vec<_> = fetches
+        .iter_mut()
+        .map(|curl| curl.spawn().unwrap())
+        .collect();
+    for mut fetch in fetches {
+        assert!(fetch.wait().unwrap().success());
+    }
+    agent.stop().unwrap();
+
+    let joined = rig.export(&[&rig.path("records")], &["--join"]);
+    assert_eq!(column(&joined, "role"), ["both"; 2]);
+    assert_ne!(joined[0].int("netns"), joined[1].int("netns"));
+    let mut bodies: Vec<_> = sizes(&joined)
+        .iter()
+        .map(|(_, bytes)| bytes / 1_000)
+        .collect();
+    bodies.sort();
+    assert_eq!(bodies, [300, 500]);
+}
+
+#[test]
+fn connections_past_the_limit_are_counted_and_the_rest_are_whole() {
+    let rig = rig!();
+    serve_files(&rig);
+    // One connection has two ends, and the table has room for the client's alone.
+    let agent = rig.agent(&["--max-connections", "1"]);
+    let expected = fetch_all(&rig, &rig.address(), &[]);
+    let log = agent.stop().unwrap();
+    assert!(log.contains("lost 1 connections to a full table"), "{log}");
+    assert_eq!(sizes(&rig.export(&[&rig.path("records")], &[])), expected);
+}
