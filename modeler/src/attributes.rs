@@ -1,7 +1,10 @@
 //! `--attributes`: categories that the operator knows and the kernel does not,
 //! such as a host's rack or a pod's name.
 
-use std::{net::IpAddr, path::Path};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
@@ -10,7 +13,7 @@ use narrows_telemetry::{
     table::{Column, Table, Texts},
 };
 
-use crate::{cli::ReadOptions, input};
+use crate::input;
 
 /// The columns that say who each end is, most particular first, and the prefix of that end's attributes.
 const ENDS: [([&str; 2], &str); 2] = [
@@ -18,13 +21,40 @@ const ENDS: [([&str; 2], &str); 2] = [
     (["remote_addr", "peer_host"], PEER_PREFIX),
 ];
 
-/// Adds the file's columns for each row's own end, and as `peer_` columns for its other end.
-pub fn apply(table: &mut Table, path: &Path) -> Result<()> {
-    let file = input::read(&[path.to_owned()], &ReadOptions::default())?.table;
-    add(table, &file).with_context(|| format!("cannot use the attributes in {}", path.display()))
+pub struct Attributes {
+    path: PathBuf,
+    file: Table,
 }
 
-fn add(table: &mut Table, file: &Table) -> Result<()> {
+impl Attributes {
+    pub fn load(path: &Path) -> Result<Self> {
+        Ok(Self {
+            path: path.to_owned(),
+            file: input::read_table(path)?,
+        })
+    }
+
+    /// Adds the file's columns for each row's own end, and as `peer_` columns for its
+    /// other end. Says whether it named any row's.
+    pub fn add_to(&self, table: &mut Table) -> Result<bool> {
+        add(table, &self.file).with_context(|| self.cannot_use())
+    }
+
+    pub fn ensure_used(&self, matched_any: bool) -> Result<()> {
+        ensure!(
+            matched_any,
+            "{}: no host or address in its first column is in the input",
+            self.cannot_use()
+        );
+        Ok(())
+    }
+
+    fn cannot_use(&self) -> String {
+        format!("cannot use the attributes in {}", self.path.display())
+    }
+}
+
+fn add(table: &mut Table, file: &Table) -> Result<bool> {
     let mut columns = file
         .columns()
         .map(|(name, column)| (name, column.to_texts()));
@@ -73,11 +103,7 @@ fn add(table: &mut Table, file: &Table) -> Result<()> {
             );
         }
     }
-    ensure!(
-        matched_any || table.rows() == 0,
-        "no host or address in its first column is in the input"
-    );
-    Ok(())
+    Ok(matched_any)
 }
 
 /// Finds a file's row by name, by address, or by the narrowest range that holds the address.

@@ -2,28 +2,39 @@
 
 use std::{num::NonZeroUsize, path::PathBuf};
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     columns::Kind,
-    filter::{Condition, TimeRange},
+    explain::choose::Id,
+    filter::{self, Condition, TimeRange},
+    sql::Dialect,
 };
 
 /// Groups RPCs into a few blobs, and names what each was waiting for.
 #[derive(Parser)]
-#[command(name = "narrows", version)]
+#[command(
+    name = "narrows",
+    version,
+    after_help = "Examples:
+  narrows model records/ -o model
+  narrows explain records/ --slowest
+  narrows compare yesterday/ today/ -o changes"
+)]
 pub enum Command {
     /// Find the blobs in some records, and name each one's constraint
     #[command(after_help = "Examples:
   narrows model records/ -o model
+  narrows model fleet/ -o model --since 2d --where process=nginx
   narrows model trace.pcap.gz -o model --where local_port=443
   narrows model table.csv -o model --kind RTT=latency --kind State=category")]
     Model(ModelOptions),
     /// Write records as Parquet, CSV or JSON Lines
     #[command(after_help = "Examples:
   narrows export records/ -o rpcs.parquet
-  narrows export server.pcap client.pcap --join -o rpcs.csv")]
+  narrows export server.pcap client.pcap --join -o rpcs.csv
+  narrows export fleet/ --join --partition-by date,host -o lake")]
     Export(ExportOptions),
     /// Apply a saved model to new records
     #[command(after_help = "Example:\n  narrows label today/ --model model -o labelled --every 5m")]
@@ -38,16 +49,42 @@ pub enum Command {
         after_help = "Example:\n  narrows fleet models/east models/west models/south -o fleet"
     )]
     Fleet(FleetOptions),
+    /// Tell one RPC's story: where its time went, and what its packets did
+    #[command(after_help = "Examples:
+  narrows explain records/ --slowest
+  narrows explain records/ --blob 2 --model model -o story
+  narrows explain server.pcap --id server.pcap/3/0")]
+    Explain(ExplainOptions),
+    /// Condense records into one digest for each minute, set of categories and size class
+    #[command(after_help = "Examples:
+  narrows aggregate records/ -o week.digests
+  narrows aggregate week.digests --by process -o by-process.csv")]
+    Aggregate(AggregateOptions),
+    /// Print a query that has Spark or DuckDB sample, label or summarise rows
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  narrows sql sample --dialect spark --table telemetry.rpcs
+  narrows sql summary --dialect duckdb --parquet lake --model model | duckdb"
+    )]
+    Sql(SqlCommand),
+    /// Print a script that completes commands and options in a shell
+    #[command(after_help = "Examples:
+  narrows completions bash > ~/.local/share/bash-completion/completions/narrows
+  narrows completions fish > ~/.config/fish/completions/narrows.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 pub struct ModelOptions {
-    /// .rpcs files, folders, captures (pcap, pcapng), Parquet, CSV or JSON Lines
+    /// .rpcs or .digests files, folders, captures (pcap, pcapng), Parquet, CSV or JSON Lines
     #[arg(value_name = "INPUT", required = true)]
     pub inputs: Vec<PathBuf>,
     /// The folder for model.json, labels.parquet and report.html
     #[arg(short, long, value_name = "DIR")]
     pub out: PathBuf,
+    #[command(flatten)]
+    pub print: PrintOptions,
     #[command(flatten)]
     pub fit: FitOptions,
     #[command(flatten)]
@@ -56,12 +93,15 @@ pub struct ModelOptions {
 
 #[derive(Args)]
 pub struct ExportOptions {
-    /// .rpcs files, folders, captures (pcap, pcapng), Parquet, CSV or JSON Lines
+    /// .rpcs or .digests files, folders, captures (pcap, pcapng), Parquet, CSV or JSON Lines
     #[arg(value_name = "INPUT", required = true)]
     pub inputs: Vec<PathBuf>,
-    /// A name that ends in .parquet, .csv or .jsonl
+    /// A name that ends in .parquet, .csv or .jsonl, or with --partition-by a new folder
     #[arg(short, long, value_name = "FILE")]
     pub out: PathBuf,
+    /// Write Hive-partitioned Parquet, by these columns or by `date` and `hour` (UTC)
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub partition_by: Vec<String>,
     /// Make one row of each RPC that both ends recorded, as `model` does
     #[arg(long)]
     pub join: bool,
@@ -74,7 +114,7 @@ pub struct ExportOptions {
 
 #[derive(Args)]
 pub struct LabelOptions {
-    /// .rpcs files, folders, captures (pcap, pcapng), Parquet, CSV or JSON Lines
+    /// .rpcs or .digests files, folders, captures (pcap, pcapng), Parquet, CSV or JSON Lines
     #[arg(value_name = "INPUT", required = true)]
     pub inputs: Vec<PathBuf>,
     /// A model.json, or the folder that holds one
@@ -86,6 +126,8 @@ pub struct LabelOptions {
     /// The step of the shares over time, such as 30s or 1h [default: about a twelfth of the data]
     #[arg(long, value_name = "DURATION")]
     pub every: Option<jiff::SignedDuration>,
+    #[command(flatten)]
+    pub print: PrintOptions,
     #[command(flatten)]
     pub read: ReadOptions,
 }
@@ -110,9 +152,11 @@ pub struct CompareOptions {
     /// Exit with status 3 if latency or failures got worse
     #[arg(long)]
     pub fail_on_regression: bool,
-    /// A folder for compare.json
+    /// A folder for compare.json and report.html
     #[arg(short, long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub print: PrintOptions,
     #[command(flatten)]
     pub fit: FitOptions,
     #[command(flatten)]
@@ -124,17 +168,138 @@ pub struct FleetOptions {
     /// Folders that `narrows model` wrote, or their model.json files
     #[arg(value_name = "MODEL", required = true)]
     pub models: Vec<PathBuf>,
-    /// A folder for fleet.json
+    /// A folder for fleet.json and report.html
     #[arg(short, long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub print: PrintOptions,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
+pub struct ExplainOptions {
+    /// Records or captures. The agent's traces are found beside its .rpcs files
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// The RPC that has these values in the columns of those names
+    #[arg(long, value_name = "HOST/CONNECTION/TURN", group = "choice")]
+    pub id: Option<Id>,
+    /// The slowest RPC, which is the default
+    #[arg(long, group = "choice")]
+    pub slowest: bool,
+    /// A typical RPC of this blob, by --model or by the labels in the input
+    #[arg(long, value_name = "N", group = "choice")]
+    pub blob: Option<u32>,
+    /// A model.json, or the folder that holds one
+    #[arg(short, long, value_name = "PATH")]
+    pub model: Option<PathBuf>,
+    /// A folder for report.html
+    #[arg(short, long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub print: PrintOptions,
+    #[command(flatten)]
+    pub read: ReadOptions,
+}
+
+#[derive(Args)]
+pub struct AggregateOptions {
+    /// Records or captures, or .digests files to merge
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// A name that ends in .digests, or for percentiles alone in .parquet, .csv or .jsonl
+    #[arg(short, long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// Group by these as well as by host and sort of RPC [default: the process, the service, the peer, and any labels]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub by: Vec<String>,
+    /// The most groups that a host may have in a minute
+    #[arg(long, value_name = "N", default_value = "1000")]
+    pub max_groups: NonZeroUsize,
+    #[command(flatten)]
+    pub print: PrintOptions,
+    #[command(flatten)]
+    pub read: ReadOptions,
+}
+
+#[derive(Subcommand)]
+pub enum SqlCommand {
+    /// The query that draws a sample of records for `narrows model`, keeping rare groups
+    #[command(
+        after_help = "Example:\n  narrows sql sample --dialect duckdb --parquet lake --rows 200000"
+    )]
+    Sample {
+        #[command(flatten)]
+        from: SqlSource,
+        /// About how many rows to draw
+        #[arg(long, value_name = "N", default_value = "500000")]
+        rows: NonZeroUsize,
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u32,
+    },
+    /// The query that gives every row its blob, as `narrows label` does
+    #[command(
+        after_help = "Example:\n  narrows sql label --dialect spark --table telemetry.rpcs --model model"
+    )]
+    Label {
+        #[command(flatten)]
+        from: SqlSource,
+        /// A model.json, or the folder that holds one
+        #[arg(short, long, value_name = "PATH")]
+        model: PathBuf,
+    },
+    /// The query that sums each blob's rows and time
+    #[command(
+        after_help = "Example:\n  narrows sql summary --dialect duckdb --parquet lake --model model"
+    )]
+    Summary {
+        #[command(flatten)]
+        from: SqlSource,
+        /// A model.json, or the folder that holds one
+        #[arg(short, long, value_name = "PATH")]
+        model: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct SqlSource {
+    #[arg(long, value_name = "ENGINE")]
+    pub dialect: Dialect,
+    /// The table or view that holds the rows, as `narrows export --join` writes them
+    #[arg(long, value_name = "NAME", default_value = "rpcs")]
+    pub table: String,
+    /// Read this Parquet file or folder instead
+    #[arg(long, value_name = "PATH", conflicts_with = "table")]
+    pub parquet: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct PrintOptions {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading")]
 pub struct ReadOptions {
     /// Keep rows that have this value. Values for one column are alternatives
     #[arg(long = "where", value_name = "COLUMN=VALUE")]
     pub conditions: Vec<Condition>,
+    /// Keep rows that began at this time or later: 2026-03-01T12:00Z, 2026-03-01, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = filter::moment)]
+    pub since: Option<i64>,
+    /// Keep rows that began before this time
+    #[arg(long, value_name = "TIME", value_parser = filter::moment)]
+    pub until: Option<i64>,
+    /// From folders, read the .digests files even where there are rows too
+    #[arg(long)]
+    pub digests: bool,
+    /// Read even the files that cannot match, which may hold the other ends of RPCs that do
+    #[arg(long)]
+    pub read_all: bool,
+    /// Past this many rows, work in batches on disk and fit to a sample [default: about 1.2 million records]
+    #[arg(long, value_name = "N", value_parser = held_rows)]
+    pub held_rows: Option<NonZeroUsize>,
     /// A table of categories to add, whose first column holds hosts, addresses or address ranges
     #[arg(long, value_name = "FILE")]
     pub attributes: Vec<PathBuf>,
@@ -189,6 +354,14 @@ pub enum Selection {
     Thesis,
     /// The lowest BIC alone
     Bic,
+}
+
+fn held_rows(text: &str) -> Result<NonZeroUsize, &'static str> {
+    let rows = text
+        .parse()
+        .ok()
+        .filter(|&rows: &NonZeroUsize| rows.get() >= 1_000);
+    rows.ok_or("expected a whole number from 1000 up")
 }
 
 fn column_kind(text: &str) -> Result<(String, Kind), String> {

@@ -8,7 +8,7 @@ use narrows_telemetry::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::cli::FitOptions;
+use crate::{cli::FitOptions, digests, stream::sample::BOOST};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -54,6 +54,8 @@ pub struct Columns {
     pub features: Vec<String>,
     /// The table holds Narrows's own records, whose units are known.
     pub are_records: bool,
+    /// Or digests of them.
+    pub are_digests: bool,
 }
 
 impl Columns {
@@ -77,11 +79,15 @@ impl Columns {
             categories: categories.clone(),
             features: Vec::new(),
             are_records: crate::rows::Budgets::of(table).is_present(),
+            are_digests: digests::are_in(table),
         };
         for (name, column) in table.columns() {
             let correction = corrections.iter().rfind(|(corrected, _)| corrected == name);
             let is_named = |names: &[String]| names.iter().any(|named| named == name);
-            let kind = match correction.map_or_else(|| guess(name, column), |&(_, kind)| kind) {
+            let kind = match correction.map_or_else(
+                || guess(name, column, columns.are_digests),
+                |&(_, kind)| kind,
+            ) {
                 kind if is_named(&features) && !kind.may_be_feature() => Kind::Other,
                 _ if is_named(&categories) && !is_named(&features) => Kind::Category,
                 kind => kind,
@@ -115,16 +121,28 @@ impl Columns {
 
     /// The column that says how long a row took.
     pub fn main_latency(&self) -> Option<&str> {
-        let mut latencies = self
+        let latencies = self
             .metrics
             .iter()
-            .filter(|(_, kind)| *kind == Kind::Latency)
-            .map(|(name, _)| name.as_str());
-        let has_word = |name: &str, wanted: &str| words(name).iter().any(|word| word == wanted);
-        let by_word = |wanted: &str| latencies.clone().find(|name| has_word(name, wanted));
-        let best = ["duration", "latency", "rtt"].into_iter().find_map(by_word);
-        best.or(latencies.next())
+            .filter(|(_, kind)| *kind == Kind::Latency);
+        best_latency(latencies.map(|(name, _)| name.as_str()))
     }
+}
+
+/// The column that says how long a row took, judged by names alone.
+pub fn likely_latency(table: &Table) -> Option<&str> {
+    let columns: Vec<(&str, &Column)> = table.columns().collect();
+    let latencies = columns
+        .iter()
+        .filter(|(name, column)| guess(name, column, false) == Kind::Latency);
+    best_latency(latencies.map(|&(name, _)| name))
+}
+
+fn best_latency<'a>(mut names: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+    let has_word = |name: &str, wanted: &str| words(name).iter().any(|word| word == wanted);
+    let by_word = |wanted: &str| names.clone().find(|name| has_word(name, wanted));
+    let best = ["duration", "latency", "rtt"].into_iter().find_map(by_word);
+    best.or(names.next())
 }
 
 /// The table's own spelling of a column that the user named.
@@ -148,9 +166,15 @@ pub fn resolve(table: &Table, wanted: &str) -> Result<String> {
     )
 }
 
-fn guess(name: &str, column: &Column) -> Kind {
-    let declared =
-        schema::column(name).or_else(|| schema::column(name.strip_prefix(schema::PEER_PREFIX)?));
+fn guess(name: &str, column: &Column, are_digests: bool) -> Kind {
+    let percentile = digests::percentile_of(name).filter(|_| are_digests);
+    if percentile.is_some_and(|(_, percentile)| !digests::FEATURE_PERCENTILES.contains(&percentile))
+    {
+        return Kind::Ignored;
+    }
+    let declared = schema::column(name)
+        .or(percentile.map(|(metric, _)| metric))
+        .or_else(|| schema::column(name.strip_prefix(schema::PEER_PREFIX)?));
     match (declared.map(|spec| spec.purpose), column) {
         (Some(Purpose::Identity | Purpose::Budget), _) | (_, Column::Time(_)) => Kind::Ignored,
         (Some(Purpose::Category), _) | (_, Column::Text(_)) => Kind::Category,
@@ -158,7 +182,8 @@ fn guess(name: &str, column: &Column) -> Kind {
         (Some(Purpose::Rate), _) => Kind::Rate,
         (Some(Purpose::Volume), _) => Kind::Volume,
         (Some(Purpose::Context), _) => Kind::Context,
-        (None, _) if name == "blob" => Kind::Ignored,
+        (None, _) if name == "blob" || name == BOOST => Kind::Ignored,
+        (None, _) if are_digests && name == "rows" => Kind::Ignored,
         (None, _) => {
             let words = words(name);
             let is_hinted =
@@ -212,7 +237,7 @@ mod tests {
             ("x3", Kind::Other),
         ];
         for (name, kind) in expected {
-            assert_eq!(guess(name, &ints), kind, "{name}");
+            assert_eq!(guess(name, &ints, false), kind, "{name}");
         }
     }
 }

@@ -1,15 +1,18 @@
 //! `narrows`: reads RPC records, groups them into blobs, and names what each was waiting for.
 //!
 //! ```text
-//! input ─ stitch ─ join ─ filter ─ model (groups, features, mixtures) ─ describe ─ present
+//! input ─ stream (stitch, join, filter, sample) ─ model (groups, features, mixtures) ─ describe ─ present, report
 //! ```
 
+mod aggregate;
 mod attributes;
 mod cli;
 mod columns;
 mod commands;
 mod compare;
 mod describe;
+mod digests;
+mod explain;
 mod filter;
 mod fleet;
 mod input;
@@ -17,8 +20,11 @@ mod join;
 mod model;
 mod output;
 mod present;
+mod report;
 mod rows;
+mod sql;
 mod stitch;
+mod stream;
 
 use std::process::ExitCode;
 
@@ -33,9 +39,13 @@ fn main() -> ExitCode {
         Command::Label(options) => commands::label::run(&options),
         Command::Compare(options) => commands::compare::run(&options),
         Command::Fleet(options) => commands::fleet::run(&options),
+        Command::Explain(options) => commands::explain::run(&options),
+        Command::Aggregate(options) => commands::aggregate::run(&options),
+        Command::Sql(query) => commands::sql::run(&query),
+        Command::Completions { shell } => commands::completions::run(shell),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("error: {}", present::printable(&format!("{error:#}")));
+        present::note(&format!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -84,7 +84,7 @@ impl Gaussian {
     ///
     /// Rounding can leave collinear features' covariance short of positive
     /// definite, so its diagonal is widened until it is not.
-    pub(crate) fn whitener(&self) -> Array2<f64> {
+    pub fn whitener(&self) -> Array2<f64> {
         let identity = Array2::eye(self.mean.len());
         let widenings = [0.0, 1e-6, 1e-4, 1e-2, 1.0];
         let inverse_factor = |widening: f64| {
@@ -109,7 +109,7 @@ impl Gaussian {
     }
 
     /// The logarithm of the weighted density at the mean.
-    pub(crate) fn log_peak(&self, whitener: &Array2<f64>) -> f64 {
+    pub fn log_peak(&self, whitener: &Array2<f64>) -> f64 {
         self.weight.ln() + whitener.diag().mapv(f64::ln).sum()
             - 0.5 * self.mean.len() as f64 * TAU.ln()
     }

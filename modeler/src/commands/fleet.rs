@@ -10,6 +10,7 @@ use crate::{
     model::Model,
     output,
     present::{self, number, percent},
+    report,
 };
 
 pub fn run(options: &FleetOptions) -> Result<ExitCode> {
@@ -24,10 +25,6 @@ pub fn run(options: &FleetOptions) -> Result<ExitCode> {
         ));
     }
     let fleet = fleet::arrange(&models)?;
-    if let Some(folder) = &options.out {
-        output::prepare_folder(folder)?;
-        super::write_json(&folder.join("fleet.json"), &fleet)?;
-    }
     let mut lines = vec![
         format!(
             "Blobs that branch at a small distance are alike in {}.",
@@ -36,7 +33,15 @@ pub fn run(options: &FleetOptions) -> Result<ExitCode> {
         String::new(),
     ];
     draw(&fleet.tree, "", "", &mut lines);
-    present::print(&lines)?;
+    if let Some(folder) = &options.out {
+        output::prepare_folder(folder)?;
+        super::write_json(&folder.join("fleet.json"), &fleet)?;
+        lines.extend(super::wrote(
+            &report::fleet::page(&models, &fleet).write(folder)?,
+            "fleet.json",
+        ));
+    }
+    present::answer(options.print, &fleet, &lines)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use narrows_telemetry::table::{Column, Table, Value};
+use serde_json::json;
 
 use crate::{
     cli::LabelOptions,
@@ -11,7 +12,7 @@ use crate::{
     model::{self, Label, Model},
     output,
     present::{self, count, percent},
-    rows,
+    rows, stream,
 };
 
 const SHARES_FILE: &str = "shares.csv";
@@ -21,97 +22,104 @@ const ROUND_STEPS: [i64; 12] = [1, 2, 5, 10, 30, 60, 300, 900, 3_600, 10_800, 21
 const USUAL_STEPS: i64 = 12;
 const PRINTED_STEPS: usize = 48;
 
-/// For each step's start, the weight in each blob, with the rows that fit none under `None`.
-type Timeline = BTreeMap<i64, BTreeMap<Option<u32>, f64>>;
+/// The weight in each blob, with the rows that fit none under `None`.
+type Weights = BTreeMap<Option<u32>, f64>;
+
+/// By each step's start.
+type Timeline = BTreeMap<i64, Weights>;
+
+#[derive(Default)]
+struct Sums {
+    whole: Weights,
+    timeline: Timeline,
+    unfit_rows: usize,
+}
 
 pub fn run(options: &LabelOptions) -> Result<ExitCode> {
     let model = Model::load(&options.model)?;
-    let (input, _) = super::load(&options.inputs, &options.read, true)?;
-    super::ensure_not_an_input(&options.out.join(super::LABELS_FILE), &input)?;
-    let labelled = super::naming(label(&model, &input.table), "label", &options.inputs)?;
-    let weights = super::naming(rows::weights(&input.table), "label", &options.inputs)?;
-    let timeline = timeline(&input.table, &labelled, &weights, options)?;
+    let rows = stream::open(
+        &options.inputs,
+        &options.read,
+        true,
+        &output::nearest_folder(&options.out),
+    )?;
+    let labels_file = options.out.join(super::LABELS_FILE);
+    super::ensure_not_an_input(&labels_file, &rows.input)?;
+    let check = || {
+        ensure!(rows.count > 0, "it has no rows");
+        model::label_new(&model, &rows.input.table.take(&[]))?;
+        rows::weights(&rows.input.table)
+    };
+    super::naming(check(), "label", &options.inputs)?;
+    let step = step(rows.span, options)?;
 
-    let mut whole = BTreeMap::<Option<u32>, f64>::new();
-    labelled
-        .iter()
-        .zip(&weights)
-        .for_each(|(label, weight)| *whole.entry(label.blob).or_default() += weight);
-    let mut lines = vec![
-        format!("{} rows.", count(input.table.rows() as f64)),
-        String::new(),
-    ];
+    output::prepare_folder(&options.out)?;
+    let mut sums = Sums::default();
+    output::write_batches(&labels_file, |write| {
+        rows.for_each(
+            |_, table| Ok((model::label_new(&model, &table)?, table)),
+            |(labels, table)| {
+                sums.add(&table, &labels, step)?;
+                write(&super::with_labels(table.into_owned(), &labels))
+            },
+        )
+    })?;
+    output::write_table(
+        &options.out.join(SHARES_FILE),
+        &shares_table(&sums.timeline),
+    )?;
+
+    let mut lines = vec![format!("{} rows.", count(rows.count as f64)), String::new()];
+    let mut blobs = Vec::new();
     for blob in &model.blobs {
-        let (now, then) = (percent(share(&whole, Some(blob.id))), percent(blob.share));
+        let now = share(&sums.whole, Some(blob.id));
+        blobs.push(json!({"id": blob.id, "constraint": blob.constraint, "share": now, "share_when_fitted": blob.share}));
+        let (now, then) = (percent(now), percent(blob.share));
         lines.push(format!(
             "Blob {}: {:<19}{now:>6} now, {then} when fitted",
             blob.id, blob.constraint
         ));
     }
-    let unfit = labelled.iter().filter(|label| label.blob.is_none()).count();
+    let unfit = share(&sums.whole, None);
     lines.push(format!(
         "Fit no blob: {} rows ({})",
-        count(unfit as f64),
-        percent(share(&whole, None))
+        count(sums.unfit_rows as f64),
+        percent(unfit)
     ));
-    lines.extend(timeline_lines(&model, &timeline));
-
-    output::prepare_folder(&options.out)?;
-    output::write_table(&options.out.join(SHARES_FILE), &shares_table(&timeline))?;
-    super::write_labels(&options.out, input.table, &labelled)?;
-    let labels = options.out.join(super::LABELS_FILE);
-    lines.extend([
-        String::new(),
-        format!("Wrote {}, with {SHARES_FILE} beside it.", labels.display()),
-    ]);
-    present::print(&lines)?;
+    lines.extend(timeline_lines(&model, &sums.timeline));
+    lines.extend(super::wrote(&labels_file, SHARES_FILE));
+    let result = json!({"rows": rows.count, "blobs": blobs, "unfit": {"rows": sums.unfit_rows, "share": unfit}});
+    present::answer(options.print, &result, &lines)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// A row far outside its likeliest blob is something that the model has not seen.
-fn label(model: &Model, table: &Table) -> Result<Vec<Label>> {
-    ensure!(table.rows() > 0, "it has no rows");
-    let absent: Vec<&str> = model
-        .features
-        .iter()
-        .map(String::as_str)
-        .filter(|name| table.column(name).is_none())
-        .collect();
-    ensure!(
-        absent.is_empty(),
-        "it lacks the model's features {}",
-        absent.join(", ")
-    );
-    let mut labels = model::label(&model.groups, table);
-    labels
-        .iter_mut()
-        .filter(|label| label.is_outlying)
-        .for_each(|label| label.blob = None);
-    Ok(labels)
+impl Sums {
+    fn add(&mut self, table: &Table, labels: &[Label], step: i64) -> Result<()> {
+        let times = filter::time_column(table);
+        for (row, (label, weight)) in labels.iter().zip(rows::weights(table)?).enumerate() {
+            *self.whole.entry(label.blob).or_default() += weight;
+            self.unfit_rows += usize::from(label.blob.is_none());
+            if let Some(time) = times.and_then(|times| times.int(row)) {
+                let weights = self
+                    .timeline
+                    .entry(time - time.rem_euclid(step))
+                    .or_default();
+                *weights.entry(label.blob).or_default() += weight;
+            }
+        }
+        Ok(())
+    }
 }
 
-fn share(weights: &BTreeMap<Option<u32>, f64>, blob: Option<u32>) -> f64 {
+fn share(weights: &Weights, blob: Option<u32>) -> f64 {
     weights.get(&blob).map_or(0.0, |weight| {
         weight / weights.values().sum::<f64>().max(f64::MIN_POSITIVE)
     })
 }
 
-fn timeline(
-    table: &Table,
-    labels: &[Label],
-    weights: &[f64],
-    options: &LabelOptions,
-) -> Result<Timeline> {
-    let mut timeline = Timeline::new();
-    let Some(times) = filter::time_column(table) else {
-        return Ok(timeline);
-    };
-    let timed = (0..table.rows()).filter_map(|row| Some((row, times.int(row)?)));
-    let (first, last) = timed
-        .clone()
-        .fold((i64::MAX, i64::MIN), |(first, last), (_, time)| {
-            (first.min(time), last.max(time))
-        });
+/// In microseconds.
+fn step(span: Option<(i64, i64)>, options: &LabelOptions) -> Result<i64> {
+    let (first, last) = span.unwrap_or_default();
     let round_step = ROUND_STEPS
         .map(|secs| secs * 1_000_000)
         .into_iter()
@@ -122,14 +130,7 @@ fn timeline(
             every.as_micros() as i64
         });
     ensure!(step > 0, "--every must be longer than zero");
-    for (row, time) in timed {
-        *timeline
-            .entry(time - time.rem_euclid(step))
-            .or_default()
-            .entry(labels[row].blob)
-            .or_default() += weights[row];
-    }
-    Ok(timeline)
+    Ok(step)
 }
 
 fn timeline_lines(model: &Model, timeline: &Timeline) -> Vec<String> {

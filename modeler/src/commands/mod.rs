@@ -1,86 +1,38 @@
 //! One module a command. Each reads like the pipeline in `main`.
 
+pub mod aggregate;
 pub mod compare;
+pub mod completions;
+pub mod explain;
 pub mod export;
 pub mod fleet;
 pub mod label;
 pub mod model;
+pub mod sql;
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
-use narrows_telemetry::{
-    record::Flags,
-    table::{Column, Table},
-};
+use narrows_telemetry::table::{Column, Table};
 use serde::Serialize;
 
-use crate::{
-    attributes,
-    cli::ReadOptions,
-    filter,
-    input::{self, Input},
-    join::{self, Joined},
-    model::Label,
-    output,
-    present::{self, count},
-    rows::Sorts,
-};
+use crate::{cli::ReadOptions, input::Input, join::Joined, model::Label, output, stream};
 
 const LABELS_FILE: &str = "labels.parquet";
 
 /// Reads, joins if asked, adds attributes and filters. Says what it paired, if both ends were there.
+/// Of more rows than may be held, it gives a weighted sample.
 fn load(
     paths: &[PathBuf],
     options: &ReadOptions,
     should_join: bool,
 ) -> Result<(Input, Option<Joined>)> {
-    let mut input = input::read(paths, options)?;
-    present::progress(
-        input.table.rows(),
-        &format!("read {} rows", count(input.table.rows() as f64)),
-    );
-    let joined = should_join.then(|| join::join(&mut input.table));
-    for path in &options.attributes {
-        attributes::apply(&mut input.table, path)?;
-    }
-    let had_rows = input.table.rows() > 0;
-    filter::apply(&mut input.table, &options.conditions)?;
-    if had_rows && input.table.rows() == 0 {
-        input.warnings.push("no row matches --where".to_owned());
-    }
-    input.warnings.extend(flag_warnings(&input.table));
-    present::warn(&input.warnings);
-    let has_both_ends = |joined: &Joined| {
-        (joined.server_rows > 0 && joined.client_rows > 0) || joined.duplicates > 0
-    };
-    Ok((input, joined.filter(has_both_ends)))
-}
-
-fn flag_warnings(table: &Table) -> impl Iterator<Item = String> {
-    let doubts = [
-        (
-            Flags::EVENTS_LOST,
-            "are flagged events-lost: their times may be off",
-        ),
-        (
-            Flags::ROLE_GUESSED,
-            "are flagged role-guessed: --server-port settles which end is the server",
-        ),
-    ];
-    let sorts = Sorts::of(table);
-    doubts.into_iter().filter_map(move |(flag, doubt)| {
-        let flagged = (0..table.rows())
-            .filter(|&row| sorts.flags(row).contains(flag))
-            .count();
-        (flagged > 0).then(|| {
-            format!(
-                "{} of {} rows {doubt}",
-                count(flagged as f64),
-                count(table.rows() as f64)
-            )
-        })
-    })
+    let mut rows = stream::open(paths, options, should_join, &env::temp_dir())?;
+    rows.draw_sample(0)?;
+    Ok((rows.input, rows.joined))
 }
 
 /// Names the input in an error about its contents.
@@ -108,8 +60,7 @@ fn ensure_not_an_input(out: &Path, input: &Input) -> Result<()> {
     Ok(())
 }
 
-fn write_labels(folder: &Path, mut table: Table, labels: &[Label]) -> Result<()> {
-    present::progress(table.rows(), "writing the labels");
+fn with_labels(mut table: Table, labels: &[Label]) -> Table {
     table.remove("blob");
     table.set(
         "blob",
@@ -120,7 +71,15 @@ fn write_labels(folder: &Path, mut table: Table, labels: &[Label]) -> Result<()>
                 .collect(),
         ),
     );
-    output::write_table(&folder.join(LABELS_FILE), &table)
+    table
+}
+
+/// The last lines of a command that wrote several files.
+fn wrote(main: &Path, others: &str) -> [String; 2] {
+    [
+        String::new(),
+        format!("Wrote {}, with {others} beside it.", main.display()),
+    ]
 }
 
 fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

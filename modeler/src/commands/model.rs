@@ -1,106 +1,113 @@
 //! `narrows model`.
 
-use std::{io::Write, process::ExitCode};
+use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
 
 use crate::{
     cli::ModelOptions,
-    describe::{self, Dataset},
-    input::Input,
-    join::Joined,
-    model::{self, FORMAT_VERSION, Label, Model},
+    describe::{self, Dataset, Tally},
+    model::{self, Group, Label, Model},
     output,
-    present::{self, report, summary},
+    present::{self, summary},
+    report::{self, Page, Scene},
+    rows,
+    stream::{self, Rows},
 };
 
-const REPORT_FILE: &str = "report.html";
-
 pub fn run(options: &ModelOptions) -> Result<ExitCode> {
-    let (input, joined) = super::load(&options.inputs, &options.read, true)?;
+    let mut rows = stream::open(
+        &options.inputs,
+        &options.read,
+        true,
+        &output::nearest_folder(&options.out),
+    )?;
     super::naming(
-        model::ensure_enough(input.table.rows()),
+        model::ensure_enough_of(&rows.input.table, rows.count),
         "model",
         &options.inputs,
     )?;
-    super::ensure_not_an_input(&options.out.join(super::LABELS_FILE), &input)?;
+    super::ensure_not_an_input(&options.out.join(super::LABELS_FILE), &rows.input)?;
     output::prepare_folder(&options.out)?;
-    let (model, labels, report) =
-        super::naming(analyse(&input, joined, options), "model", &options.inputs)?;
+    let sampled = rows.draw_sample(options.fit.seed);
+    let analysed = sampled.and_then(|()| analyse(&rows, options));
+    let (model, labels, page) = super::naming(analysed, "model", &options.inputs)?;
 
-    super::write_labels(&options.out, input.table, &labels)?;
+    if rows.are_held() {
+        present::progress(rows.count, "writing the labels");
+        let table = super::with_labels(rows.input.table, &labels);
+        output::write_table(&options.out.join(super::LABELS_FILE), &table)?;
+    }
     super::write_json(&options.out.join(Model::FILE), &model)?;
-    output::write_file(&options.out.join(REPORT_FILE), |file| {
-        Ok(file.write_all(report.as_bytes())?)
-    })?;
+    let report = page.write(&options.out)?;
     let mut lines = summary::lines(&model);
-    let (report, labels) = (options.out.join(REPORT_FILE), super::LABELS_FILE);
-    lines.extend([
-        String::new(),
-        format!(
-            "Wrote {}, with {} and {labels} beside it.",
-            report.display(),
-            Model::FILE
-        ),
-    ]);
-    present::print(&lines)?;
+    lines.extend(super::wrote(
+        &report,
+        &format!("{} and {}", Model::FILE, super::LABELS_FILE),
+    ));
+    present::answer(options.print, &model, &lines)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn analyse(
-    input: &Input,
-    joined: Option<Joined>,
-    options: &ModelOptions,
-) -> Result<(Model, Vec<Label>, String)> {
-    let table = &input.table;
-    let data = Dataset::new(table, &input.host_records, &options.fit)?;
+/// The labels are those of the input's table, which may be a sample.
+fn analyse(rows: &Rows, options: &ModelOptions) -> Result<(Model, Vec<Label>, Page)> {
+    let input = &rows.input;
+    let data = Dataset::new(&input.table, &input.host_records, &options.fit)?;
     let (groups, labels) = model::fit(&data, &options.fit)?;
-    present::progress(table.rows(), "describing the blobs");
-    let (totals, blobs, background) = describe::describe(&data, &groups, &labels);
-
-    let mut warnings = input.warnings.clone();
-    if let Some(wanted) = options
-        .fit
-        .blobs
-        .filter(|wanted| blobs.len() < wanted.get())
-    {
+    let tallies = (!rows.are_held()).then(|| label_all(rows, &data, &groups, &options.out));
+    present::progress(rows.count, "describing the blobs");
+    let mut model = Model::describe(&data, groups, &labels, tallies.transpose()?, &options.fit);
+    model.inputs = options
+        .inputs
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    model.join = rows.joined;
+    model.warnings.clone_from(&input.warnings);
+    let found = model.blobs.len();
+    if let Some(wanted) = options.fit.blobs.filter(|wanted| found < wanted.get()) {
         let warning = [format!(
-            "these rows support only {} of the {wanted} blobs asked for",
-            blobs.len()
+            "these rows support only {found} of the {wanted} blobs asked for"
         )];
         present::warn(&warning);
-        warnings.extend(warning);
+        model.warnings.extend(warning);
     }
-    let is_feature = |name: &&String| {
-        groups
-            .iter()
-            .flat_map(|group| &group.features)
-            .any(|feature| feature.name == **name)
-    };
-    let model = Model {
-        format_version: FORMAT_VERSION,
-        inputs: options
-            .inputs
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect(),
-        seed: options.fit.seed,
-        selection: options.fit.selection,
-        totals,
-        join: joined,
-        warnings,
-        features: data
-            .columns
-            .metrics
-            .iter()
-            .map(|(name, _)| name)
-            .filter(is_feature)
-            .cloned()
-            .collect(),
-        blobs,
-        background,
-        groups,
-    };
-    let report = report::render(&model, &data, &describe::members(&model.groups, &labels))?;
-    Ok((model, labels, report))
+    let page = report::model::page(&Scene::new(&model, &data, &labels));
+    Ok((model, labels, page))
+}
+
+/// Writes every row with its label, and gives each blob's sums, with the background's first.
+fn label_all(
+    rows: &Rows,
+    sample: &Dataset<'_>,
+    groups: &[Group],
+    folder: &Path,
+) -> Result<Vec<Tally>> {
+    present::note("... labelling every row");
+    let latency = sample.columns.main_latency();
+    let mut tallies: Vec<Tally> = Vec::new();
+    output::write_batches(&folder.join(super::LABELS_FILE), |write| {
+        rows.for_each(
+            |_, table| {
+                let (labels, weights) = (model::label(groups, &table), rows::weights(&table)?);
+                let members = describe::members(groups, &labels);
+                let own = members
+                    .iter()
+                    .map(|rows| Tally::of(&table, &weights, latency, rows));
+                Ok((
+                    own.collect::<Vec<_>>(),
+                    super::with_labels(table.into_owned(), &labels),
+                ))
+            },
+            |(own, table)| {
+                tallies.resize(own.len(), Tally::default());
+                tallies
+                    .iter_mut()
+                    .zip(&own)
+                    .for_each(|(sum, own)| sum.add(own));
+                write(&table)
+            },
+        )
+    })?;
+    Ok(tallies)
 }

@@ -83,7 +83,7 @@ pub fn what_would_help(constraint: Constraint, is_client: bool, totals: &Totals)
 }
 
 /// The metrics that an engineer would check for each constraint, and what to call them.
-fn witnesses(constraint: Constraint) -> &'static [(&'static str, &'static str)] {
+pub fn witnesses(constraint: Constraint) -> &'static [(&'static str, &'static str)] {
     const THROUGHPUT: (&str, &str) = ("throughput_bps", "throughput");
     const RTT: (&str, &str) = ("rtt_p50_us", "RTT");
     const MIN_RTT: (&str, &str) = ("min_rtt_us", "minimum RTT");
@@ -132,7 +132,8 @@ pub fn evidence(
         let rows = rows::thin(rows, EVIDENCE_ROWS);
         let say = |&(column, label): &(&str, &str)| {
             let median = data.values(column, &rows)?.quantile(0.5);
-            (median > 0.0).then(|| format!("{label} {}", quantity(column, median)))
+            (median > 0.0 && (median >= 1.0 || column.ends_with("_share")))
+                .then(|| format!("{label} {}", quantity(column, median)))
         };
         let sizes = [("response_bytes", "response")];
         return witnesses(constraint)

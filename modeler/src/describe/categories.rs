@@ -5,7 +5,7 @@ use narrows_telemetry::table::{Table, Texts};
 use serde::{Deserialize, Serialize};
 
 use super::names;
-use crate::{present::percent, rows::Sorts};
+use crate::{digests, present::percent, rows::Sorts};
 
 /// Stands for a missing value.
 const NONE: &str = "(none)";
@@ -52,6 +52,8 @@ impl Categories {
     /// `are_chosen` says that the user named these columns, so none is passed over as noise.
     pub fn of(table: &Table, names: &[String], are_chosen: bool) -> Self {
         let sorts = Sorts::of(table);
+        // Each digest may well have a value of its own.
+        let may_hold_ids = !are_chosen && !digests::are_in(table);
         let mut categories: Vec<Category> = Vec::new();
         for (name, column) in names
             .iter()
@@ -74,7 +76,7 @@ impl Categories {
                 })
             });
             for category in [whole].into_iter().chain(short) {
-                let is_unique_ids = !are_chosen && 2 * category.values.len() > table.rows();
+                let is_unique_ids = may_hold_ids && 2 * category.values.len() > table.rows();
                 let is_new = are_chosen
                     || categories
                         .iter()

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Dataset;
 use crate::{
     columns::Kind,
+    digests,
     model::{self, Transform},
     rows::{self, Cells},
 };
@@ -200,7 +201,7 @@ pub fn gaussian(
 
 /// The name that a metric shares with its other percentiles.
 pub fn family(metric: &str) -> String {
-    if let Some(spec) = schema::column(metric) {
+    if let Some(spec) = schema::column(metric).or_else(|| Some(digests::percentile_of(metric)?.0)) {
         return spec.family.clone();
     }
     let is_percentile = |word: &str| {

@@ -6,6 +6,7 @@ mod dataset;
 mod excuses;
 mod metrics;
 mod names;
+mod tally;
 
 use std::collections::BTreeMap;
 
@@ -15,13 +16,15 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    categories::{Categories, Composition},
+    advice::{meaning, what_would_help, witnesses},
+    categories::{Categories, Category, Composition},
     dataset::Dataset,
-    metrics::{Contrast, Metric, Metrics, Moments, gaussian, one_per_family},
+    metrics::{Contrast, Metric, Metrics, Moments, family, gaussian, one_per_family},
+    tally::Tally,
 };
 use crate::{
     model::{Group, Label},
-    rows::{Budgets, Cells, Sorts},
+    rows::{Cells, Sorts},
 };
 
 /// What some rows come to.
@@ -67,12 +70,22 @@ pub struct Blob {
     pub evidence: Vec<String>,
     pub who: Vec<String>,
     pub advice: Option<String>,
+    #[serde(default)]
+    pub most_saved: Option<Saving>,
     /// Metrics by how far they set it apart from the other rows, and then by family.
     pub distinguishing: Vec<Contrast>,
     pub distinguishing_families: Vec<(String, f64)>,
     pub composition: Vec<Composition>,
     /// For comparing blobs across models.
     pub moments: Moments,
+}
+
+/// What would be saved if a blob never waited for its constraint, and nothing else took that place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Saving {
+    /// Of the time of all rows.
+    pub time_share: f64,
+    pub p50_us: Option<f64>,
 }
 
 /// The rows that are in no blob. They keep their own constraints.
@@ -86,50 +99,8 @@ pub struct Background {
 
 impl Dataset<'_> {
     pub fn totals(&self, rows: &[usize]) -> Totals {
-        let (sorts, budgets, duration) = (
-            Sorts::of(self.table),
-            Budgets::of(self.table),
-            Cells::of(self.table, "duration_us"),
-        );
-        let mut totals = Totals {
-            rows: rows.len(),
-            ..Totals::default()
-        };
-        let (mut micros, mut by_constraint) = (0.0, [0.0; Constraint::COUNT]);
-        let mut timed = Vec::new();
-        for &row in rows {
-            let weight = self.weights[row];
-            totals.weight += weight;
-            micros += weight * duration.number(row).unwrap_or_default().max(0.0);
-            by_constraint
-                .iter_mut()
-                .zip(budgets.parts(row))
-                .for_each(|(sum, part)| *sum += weight * part);
-            match (sorts.is_plain(row), sorts.has_failed(row)) {
-                (false, _) => continue,
-                (true, true) => totals.failed += weight,
-                (true, false) => timed.push(row),
-            }
-            totals.rpcs += weight;
-        }
-        totals.seconds = duration.is_present().then_some(micros / 1e6);
-        let charged: f64 = by_constraint.iter().sum();
-        let shares = Constraint::ALL
-            .into_iter()
-            .zip(by_constraint)
-            .filter(|&(_, part)| part > 0.0);
-        totals.time_by_constraint = shares
-            .map(|(constraint, part)| (constraint.name().to_owned(), part / charged))
-            .collect();
-        totals.latency = self.columns.main_latency().and_then(|column| {
-            let values = self.values(column, &timed)?;
-            Some(Latency {
-                column: column.to_owned(),
-                p50: values.quantile(0.5),
-                p99: values.quantile(0.99),
-            })
-        });
-        totals
+        let latency = self.columns.main_latency();
+        Tally::of(self.table, &self.weights, latency, rows).totals(latency)
     }
 
     pub fn values(&self, column: &str, rows: &[usize]) -> Option<Empirical> {
@@ -150,25 +121,17 @@ impl Dataset<'_> {
 
     /// Each constraint's mean share of some rows' budgets, largest first.
     pub fn mean_shares(&self, rows: &[usize]) -> Vec<(Constraint, f64)> {
-        let budgets = Budgets::of(self.table);
-        let mut sums = [0.0; Constraint::COUNT];
-        for &row in rows {
-            let parts = budgets.parts(row);
-            let scale = self.weights[row] / parts.iter().sum::<f64>().max(f64::MIN_POSITIVE.sqrt());
-            sums.iter_mut()
-                .zip(parts)
-                .for_each(|(sum, part)| *sum += scale * part);
-        }
-        let total: f64 = sums.iter().sum();
-        let shares = Constraint::ALL
-            .into_iter()
-            .zip(sums)
-            .filter(|&(_, sum)| sum > 0.0);
-        let mut shares: Vec<(Constraint, f64)> = shares
-            .map(|(constraint, sum)| (constraint, sum / total))
-            .collect();
-        shares.sort_by(|one, other| other.1.total_cmp(&one.1));
-        shares
+        Tally::of(self.table, &self.weights, None, rows).mean_shares()
+    }
+
+    /// How far some rows' median duration would fall, were one constraint's part of each gone.
+    fn median_saved(&self, constraint: Constraint, rows: &[usize]) -> Option<f64> {
+        let [duration, part] =
+            ["duration_us", &constraint.column()].map(|name| Cells::of(self.table, name));
+        let rest =
+            |&row: &usize| Some((duration.number(row)? - part.number(row)?, self.weights[row]));
+        let without = Empirical::new(rows.iter().filter_map(rest))?.quantile(0.5);
+        Some(self.values("duration_us", rows)?.quantile(0.5) - without.max(0.0))
     }
 }
 
@@ -212,15 +175,27 @@ pub fn rank(data: &Dataset<'_>, groups: &mut [Group], labels: &mut [Label]) {
     ids.for_each(|id| *id = renumbered[*id as usize]);
 }
 
-/// Describes all the rows, each blob that has any, and the background.
+/// Describes all the rows, each blob that has any, and the background. If the rows
+/// are a sample, `tallies` has the sums of all that it stands for, by blob id.
 pub fn describe(
     data: &Dataset<'_>,
     groups: &[Group],
     labels: &[Label],
+    tallies: Option<Vec<Tally>>,
 ) -> (Totals, Vec<Blob>, Background) {
     let everything: Vec<usize> = (0..data.table.rows()).collect();
-    let all = data.totals(&everything);
     let members = members(groups, labels);
+    let latency = data.columns.main_latency();
+    let all = match &tallies {
+        None => data.totals(&everything),
+        Some(tallies) => {
+            let mut all = Tally::default();
+            tallies.iter().for_each(|tally| all.add(tally));
+            all.totals(latency)
+        }
+    };
+    let tally = |rows: &Vec<usize>| Tally::of(data.table, &data.weights, latency, rows);
+    let tallies = tallies.unwrap_or_else(|| members.iter().map(tally).collect());
     let metrics = Metrics::new(data, &everything);
     let shares = |totals: &Totals| {
         let time_share = totals
@@ -237,9 +212,9 @@ pub fn describe(
             .copied()
             .filter(|&row| labels[row].blob != Some(id))
             .collect();
-        let totals = data.totals(rows);
+        let totals = tallies[id as usize].totals(latency);
         let (share, time_share) = shares(&totals);
-        let leading = data.mean_shares(rows);
+        let leading = tallies[id as usize].mean_shares();
         let constraint = leading
             .first()
             .map_or(Constraint::Unknown, |&(constraint, _)| constraint);
@@ -263,13 +238,19 @@ pub fn describe(
                 .map(|&(constraint, share)| (constraint.name().to_owned(), share)),
             side: if is_client { "client" } else { "server" }.to_owned(),
             group: group.selector.to_string(),
-            meaning: advice::meaning(constraint, is_client, data.columns.are_records),
+            meaning: meaning(constraint, is_client, data.columns.are_records),
             evidence,
             who: categories::findings(&composition, others.is_empty()),
             advice: data
                 .columns
                 .are_records
-                .then(|| advice::what_would_help(constraint, is_client, &totals)),
+                .then(|| what_would_help(constraint, is_client, &totals)),
+            most_saved: time_share
+                .zip(totals.time_by_constraint.get(constraint.name()))
+                .map(|(share, own)| Saving {
+                    time_share: share * own,
+                    p50_us: data.median_saved(constraint, rows),
+                }),
             distinguishing_families: metrics::by_family(&distinguishing),
             distinguishing,
             composition,
@@ -290,7 +271,7 @@ pub fn describe(
     ids.sort_by_key(|&(_, id)| id);
     let blobs = ids.par_iter().map(describe_blob).collect();
 
-    let totals = data.totals(&members[0]);
+    let totals = tallies[0].totals(latency);
     let (share, time_share) = shares(&totals);
     (
         all,

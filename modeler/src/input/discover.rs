@@ -5,10 +5,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use foldhash::HashSet;
+use narrows_telemetry::{
+    digest, schema,
+    table::{Column, Ints, Table, Texts},
+};
+use percent_encoding::percent_decode_str;
+
+use crate::output::NULL_PARTITION;
 
 const RECORDINGS: [&str; 4] = ["rpcs", "pcap", "pcapng", "cap"];
+const DIGESTS: [&str; 1] = [digest::EXTENSION];
 const TABLES: [&str; 5] = ["parquet", "csv", "tsv", "jsonl", "ndjson"];
 
 pub struct Source {
@@ -16,17 +24,53 @@ pub struct Source {
     pub in_folder: bool,
 }
 
+impl Source {
+    /// The values that a Parquet file's folders give its rows, by being named `column=value`.
+    pub fn partition_values(&self, rows: usize) -> Table {
+        let mut table = Table::with_rows(rows);
+        let folders = self
+            .path
+            .parent()
+            .filter(|_| extension(&self.path) == "parquet");
+        for folder in folders.into_iter().flatten() {
+            let Some((name, value)) = folder.to_str().and_then(|folder| folder.split_once('='))
+            else {
+                continue;
+            };
+            let [name, text] =
+                [name, value].map(|text| percent_decode_str(text).decode_utf8_lossy());
+            let text = Some(text).filter(|text| text != NULL_PARTITION);
+            // As Spark does, this takes a value that reads as a whole number to be one.
+            let number = text.as_ref().and_then(|text| {
+                text.parse::<i64>()
+                    .ok()
+                    .filter(|number| number.to_string() == **text)
+            });
+            let is_text =
+                schema::column(&name).is_some_and(|spec| matches!(spec.empty(), Column::Text(_)));
+            let column = match number {
+                Some(number) if !is_text => Column::Int(Ints::repeat(Some(number), rows)),
+                _ => Column::Text(Texts::repeat(text.as_deref(), rows)),
+            };
+            if !name.is_empty() {
+                table.set(&name, column);
+            }
+        }
+        table
+    }
+}
+
 /// A folder gives the recordings anywhere below it, by name. Only if it has
-/// none does it give its tables, which are otherwise exports of those same rows.
+/// none does it give its digests, or else its tables, which hold those same rows.
 /// A file that is reached twice is read once.
-pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
+pub fn sources(paths: &[PathBuf], wants_digests: bool) -> Result<Vec<Source>> {
     let mut seen = HashSet::default();
     let mut sources = Vec::new();
     for path in paths {
         let cannot_read = || format!("cannot read {}", path.display());
         let in_folder = fs::metadata(path).with_context(cannot_read)?.is_dir();
         let files = if in_folder {
-            inputs_below(path).with_context(cannot_read)?
+            inputs_below(path, wants_digests).with_context(cannot_read)?
         } else {
             vec![path.clone()]
         };
@@ -39,7 +83,7 @@ pub fn sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-fn inputs_below(folder: &Path) -> Result<Vec<PathBuf>> {
+fn inputs_below(folder: &Path, wants_digests: bool) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
@@ -56,12 +100,19 @@ fn inputs_below(folder: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     let is_one_of = |kinds: &[&str], path: &Path| kinds.contains(&extension(path).as_str());
-    let has_recordings = files.iter().any(|path| is_one_of(&RECORDINGS, path));
-    files.retain(|path| is_one_of(if has_recordings { &RECORDINGS } else { &TABLES }, path));
-    ensure!(
-        !files.is_empty(),
-        "it holds no .rpcs files, captures or tables"
-    );
+    let choices: &[&[&str]] = if wants_digests {
+        &[&DIGESTS]
+    } else {
+        &[&RECORDINGS, &DIGESTS, &TABLES]
+    };
+    let kinds = choices
+        .iter()
+        .find(|kinds| files.iter().any(|path| is_one_of(kinds, path)));
+    let kinds = kinds.context(match wants_digests {
+        true => "it holds no .digests files",
+        false => "it holds no .rpcs files, captures or tables",
+    })?;
+    files.retain(|path| is_one_of(kinds, path));
     files.sort();
     Ok(files)
 }

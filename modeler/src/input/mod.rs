@@ -1,12 +1,15 @@
-//! Reads whatever the user names into one table.
+//! Reads whatever the user names as tables.
 
 mod capture;
 mod cells;
 mod delimited;
+mod digests;
 mod discover;
+pub mod events;
 mod json_lines;
 mod parquet;
 mod rpcs;
+mod skip;
 
 use std::{
     fs::File,
@@ -14,12 +17,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
-use narrows_telemetry::{file, schema, table::Table};
+use narrows_telemetry::{
+    digest::{self, Digest, Layout},
+    file::{self, ReadError},
+    schema,
+    table::Table,
+    trace,
+};
 
 pub use self::{cells::time as parse_time, rpcs::HostRecords};
-use crate::{cli::ReadOptions, stitch};
+use crate::{cli::ReadOptions, filter::Filter};
 
 /// Text is decoded in memory. Larger tables are smaller and faster as Parquet.
 const MAX_TEXT_BYTES: u64 = 4 << 30;
@@ -31,21 +40,74 @@ const MAX_COLUMNS: usize = 2_000;
 pub struct Input {
     pub table: Table,
     pub files: Vec<PathBuf>,
+    /// Those that are captures, each with the name that its rows have as their host.
+    pub captures: Vec<(String, PathBuf)>,
+    /// Traces that were named. They hold no rows.
+    pub traces: Vec<PathBuf>,
     /// What the user should know about the data, such as damage to a file.
     pub warnings: Vec<String>,
     pub host_records: HostRecords,
 }
 
-/// Reads files and folders, in the order given.
-pub fn read(paths: &[PathBuf], options: &ReadOptions) -> Result<Input> {
+/// Takes rows as they are read.
+pub type Sink<'a> = &'a mut dyn FnMut(Table) -> Result<()>;
+
+/// Reads files and folders, in the order given. Their rows go to `sink`, and not to the input's table.
+pub fn read_each(
+    paths: &[PathBuf],
+    options: &ReadOptions,
+    should_join: bool,
+    sink: Sink<'_>,
+) -> Result<Input> {
     let mut input = Input::default();
-    for source in discover::sources(paths)? {
-        let path = source.path;
-        match read_file(&path, options, &mut input) {
-            Ok(()) => input.files.push(path),
+    let mut sources = discover::sources(paths, options.digests)?;
+    let traces = sources.extract_if(.., |source| {
+        discover::extension(&source.path) == trace::EXTENSION
+    });
+    input.traces = traces.map(|source| source.path).collect();
+    ensure!(
+        !sources.is_empty(),
+        "a trace holds events and no rows: name its .rpcs files too"
+    );
+    let mut are_digests = None;
+    if !options.read_all {
+        input.warnings.extend(skip::thin_out(
+            &mut sources,
+            Filter::new(options),
+            should_join,
+        ));
+    }
+    for source in sources {
+        let path = &source.path;
+        let mut with_partition = |mut table: Table| {
+            for (name, column) in source.partition_values(table.rows()).columns() {
+                if table.column(name).is_none() {
+                    table.set(name, column.clone());
+                }
+            }
+            let own = crate::digests::are_in(&table);
+            ensure!(
+                *are_digests.get_or_insert(own) == own,
+                "rows and digests cannot be read together: `narrows aggregate` makes digests of rows"
+            );
+            sink(table)
+        };
+        match read_file(path, options, &mut input, &mut with_partition) {
+            Ok(()) => input.files.push(source.path),
             // An agent that has just started, or died at once, leaves such a file.
             Err(_) if source.in_folder && path.metadata().is_ok_and(|file| file.len() == 0) => {
                 input.warnings.push(format!("{} is empty", path.display()));
+            }
+            Err(_) if source.in_folder && !path.exists() => {
+                input
+                    .warnings
+                    .push(format!("{} went before it could be read", path.display()));
+            }
+            // One host's bad file, or newer agent, should not stop the work on a fleet.
+            Err(error) if source.in_folder && error.is::<ReadError>() => {
+                input
+                    .warnings
+                    .push(format!("skipped {}: {error}", path.display()));
             }
             Err(error) => return Err(error.context(format!("cannot read {}", path.display()))),
         }
@@ -56,40 +118,84 @@ pub fn read(paths: &[PathBuf], options: &ReadOptions) -> Result<Input> {
         input.warnings.join("; ")
     );
     input.warnings.extend(input.host_records.loss_warnings());
-    stitch::pieces(&mut input.table);
     Ok(input)
 }
 
-/// Binary formats are known by their first bytes, and text by its extension.
-fn read_file(path: &Path, options: &ReadOptions, input: &mut Input) -> Result<()> {
+/// One small table, as it is.
+pub fn read_table(path: &Path) -> Result<Table> {
+    let mut whole = Table::default();
+    read_each(
+        &[path.to_owned()],
+        &ReadOptions::default(),
+        false,
+        &mut |table| {
+            whole.append(table);
+            Ok(())
+        },
+    )?;
+    Ok(whole)
+}
+
+/// The files of an input, if all are of digests.
+pub fn digest_files(paths: &[PathBuf], options: &ReadOptions) -> Result<Option<Vec<PathBuf>>> {
+    let sources = discover::sources(paths, options.digests)?.into_iter();
+    let files = sources.map(|source| {
+        Some(source.path).filter(|path| discover::extension(path) == digest::EXTENSION)
+    });
+    Ok(files.collect())
+}
+
+pub fn read_digests(path: &Path, warnings: &mut Vec<String>) -> Result<(Layout, Vec<Digest>)> {
+    let read = bytes(path, u64::MAX).and_then(|bytes| digests::read(path, &bytes, warnings));
+    read.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn bytes(path: &Path, most: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    unzipped(BufReader::new(File::open(path)?))?
+        .take(most)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A file's bytes, through gzip if need be.
+fn unzipped(mut file: BufReader<File>) -> Result<Box<dyn BufRead>> {
     const GZIP: &[u8] = b"\x1f\x8b";
+    Ok(match file.fill_buf()?.starts_with(GZIP) {
+        true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+        false => Box::new(file),
+    })
+}
+
+/// Binary formats are known by their first bytes, and text by its extension.
+fn read_file(path: &Path, options: &ReadOptions, input: &mut Input, sink: Sink<'_>) -> Result<()> {
     let mut file = BufReader::new(File::open(path)?);
     let start = file.fill_buf()?;
     ensure!(!start.is_empty(), "it is empty");
     if start.starts_with(b"PAR1") {
-        input.table.append(parquet::read(file.into_inner())?);
-        return Ok(());
+        return parquet::read(file.into_inner(), sink);
     }
-    let mut reader: Box<dyn BufRead> = match start.starts_with(GZIP) {
-        true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
-        false => Box::new(file),
-    };
+    let mut reader = unzipped(file)?;
     let extension = discover::extension(path);
     if reader.fill_buf()?.starts_with(&file::SIGNATURE) || extension == file::EXTENSION {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
-        return rpcs::read(path, &bytes, input);
+        return rpcs::read(path, &bytes, input, sink);
+    }
+    if reader.fill_buf()?.starts_with(&digest::SIGNATURE) || extension == digest::EXTENSION {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes)?;
+        let (layout, digests) = digests::read(path, &bytes, &mut input.warnings)?;
+        return sink(crate::digests::tabulate(&layout, &digests));
     }
     if narrows_telemetry::capture::is_capture(reader.fill_buf()?) {
-        return capture::read(path, reader, options, input);
+        return capture::read(path, reader, options, input, sink);
     }
-    let table = match extension.as_str() {
+    sink(match extension.as_str() {
         "csv" | "tsv" | "txt" => delimited::read(&text(reader)?)?,
         "jsonl" | "ndjson" | "json" => json_lines::read(&text(reader)?)?,
         _ => bail!("it is not an .rpcs file, a capture, Parquet, CSV or JSON Lines"),
-    };
-    input.table.append(table);
-    Ok(())
+    })
 }
 
 fn text(reader: impl Read) -> Result<String> {

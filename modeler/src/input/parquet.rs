@@ -1,6 +1,6 @@
 //! Reads Parquet.
 
-use std::fs::File;
+use std::{fs::File, path::Path};
 
 use anyhow::{Context, Result};
 use arrow_array::{
@@ -14,17 +14,38 @@ use arrow_cast::{
 };
 use arrow_schema::{DataType, TimeUnit};
 use narrows_telemetry::table::{Column, Ints, Table};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ParquetRecordBatchReaderBuilder, statistics::StatisticsConverter,
+};
+
+use super::Sink;
+use crate::filter;
 
 const BATCH_ROWS: usize = 65_536;
 
-pub fn read(file: File) -> Result<Table> {
+/// The first and the last `start`, from the footer, if every row group states its own.
+pub fn span_of_start(path: &Path) -> Option<(i64, i64)> {
+    let file = ParquetRecordBatchReaderBuilder::try_new(File::open(path).ok()?).ok()?;
+    let statistics =
+        StatisticsConverter::try_new("start", file.schema(), file.parquet_schema()).ok()?;
+    let groups = || file.metadata().row_groups().iter();
+    let span = |ends: &dyn Array| {
+        let ends = column(ends).ok().filter(|_| ends.null_count() == 0)?;
+        filter::span(&ends).filter(|_| matches!(ends, Column::Time(_)))
+    };
+    let (firsts, lasts) = (
+        statistics.row_group_mins(groups()).ok()?,
+        statistics.row_group_maxes(groups()).ok()?,
+    );
+    Some((span(&firsts)?.0, span(&lasts)?.1))
+}
+
+pub fn read(file: File, sink: Sink<'_>) -> Result<()> {
     let batches = ParquetRecordBatchReaderBuilder::try_new(file)?
         .with_batch_size(BATCH_ROWS)
         .build()?;
     let schema = batches.schema();
     let names = super::column_names(schema.fields().iter().map(|field| field.name().as_str()))?;
-    let mut table = Table::default();
     for batch in [Ok(RecordBatch::new_empty(schema))]
         .into_iter()
         .chain(batches)
@@ -37,9 +58,9 @@ pub fn read(file: File) -> Result<Table> {
                 column(array).with_context(|| format!("column {name:?}"))?,
             );
         }
-        table.append(rows);
+        sink(rows)?;
     }
-    Ok(table)
+    Ok(())
 }
 
 fn column(array: &dyn Array) -> Result<Column> {

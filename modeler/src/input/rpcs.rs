@@ -10,7 +10,7 @@ use narrows_telemetry::{
     table::{Column, Table},
 };
 
-use super::Input;
+use super::{Input, Sink};
 
 /// The agents' periodic records, each with its host and its run.
 #[derive(Default)]
@@ -97,7 +97,11 @@ impl HostRecords {
     }
 }
 
-pub fn read(path: &Path, bytes: &[u8], input: &mut Input) -> Result<()> {
+pub(super) fn other_rules(version: u32) -> Option<String> {
+    (version != RULES_VERSION).then(|| format!("its time was charged by version {version} of the rules, and this release has {RULES_VERSION}"))
+}
+
+pub fn read(path: &Path, bytes: &[u8], input: &mut Input, sink: Sink<'_>) -> Result<()> {
     let reader = Reader::new(bytes)?;
     let origin = reader.origin().clone();
     let mut warn = |problem: String| {
@@ -105,17 +109,14 @@ pub fn read(path: &Path, bytes: &[u8], input: &mut Input) -> Result<()> {
             .warnings
             .push(format!("{}: {problem}", path.display()))
     };
-    if reader.rules_version() != RULES_VERSION {
-        let version = reader.rules_version();
-        warn(format!(
-            "its time was charged by version {version} of the rules, and this release has {RULES_VERSION}"
-        ));
-    }
+    other_rules(reader.rules_version())
+        .into_iter()
+        .for_each(&mut warn);
     // A recording with no rows still has its columns.
-    input.table.append(schema::tabulate(&origin.host, &[]));
+    sink(schema::tabulate(&origin.host, &[]))?;
     for block in reader {
         match block {
-            Block::Rows(rows) => input.table.append(rows),
+            Block::Rows(rows) => sink(rows)?,
             Block::Host(record) => {
                 input
                     .host_records

@@ -9,16 +9,19 @@ mod cross_traffic;
 mod pairs;
 
 use narrows_telemetry::{
-    record::{Flags, Kind, Outcome, SizeClass, Summary},
+    record::{Flags, Kind, Outcome, Role, SizeClass, Summary},
     schema::{self, PEER_PREFIX, Purpose},
     table::{Column, Table, Value},
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::cross_traffic::add as add_cross_traffic;
 use self::pairs::Pairs;
 use crate::rows::{self, Cells, Sorts};
 
 const BOTH: &str = "both";
+
+pub const ROLES: [&str; 3] = [Role::Server.name(), Role::Client.name(), BOTH];
 
 /// These say what the RPC was, and are the same at both ends or mirror each other.
 const SHARED_CATEGORIES: [&str; 8] = [
@@ -62,12 +65,11 @@ pub struct Joined {
     pub duplicates: usize,
 }
 
-pub fn join(table: &mut Table) -> Joined {
+pub fn join(table: &mut Table) {
     let Pairs {
         servers,
         clients,
         duplicates,
-        counts,
     } = pairs::find(table);
     if !servers.is_empty() {
         let of_clients = table.take(&clients);
@@ -77,8 +79,6 @@ pub fn join(table: &mut Table) -> Joined {
         budget::combine(table, &servers, &of_clients);
     }
     rows::remove(table, &[clients, duplicates].concat());
-    cross_traffic::add(table);
-    counts
 }
 
 /// Writes `values`, one for each pair, into the servers' rows of a column that may be new.

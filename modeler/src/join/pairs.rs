@@ -6,7 +6,6 @@ use narrows_telemetry::{
     table::Table,
 };
 
-use super::Joined;
 use crate::rows::Cells;
 
 /// The ends can disagree on where a response starts by what the server sent
@@ -21,7 +20,6 @@ pub struct Pairs {
     pub servers: Vec<usize>,
     pub clients: Vec<usize>,
     pub duplicates: Vec<usize>,
-    pub counts: Joined,
 }
 
 #[derive(Clone, Copy)]
@@ -59,13 +57,25 @@ pub fn find(table: &Table) -> Pairs {
         servers: Vec::new(),
         clients: Vec::new(),
         duplicates: Vec::new(),
-        counts: Joined::default(),
     };
+
+    // Most rows have no other view, and sorting finds those far faster than hashing would.
+    let numbered = (0..table.rows()).filter_map(|row| Some((request_seq.int(row)?, row)));
+    let mut numbered: Vec<(i64, usize)> = numbered.collect();
+    numbered.sort_unstable();
+    let shared = numbered
+        .chunk_by(|one, other| one.0 == other.0)
+        .filter(|rows| rows.len() > 1);
+    let mut candidates: Vec<usize> = shared.flatten().map(|&(_, row)| row).collect();
+    candidates.sort_unstable();
 
     // By end: the rows under each request's first number, its size, and the piece.
     let mut ends = [Role::Server, Role::Client].map(|end| {
         let mut views = HashMap::<(i64, i64, i64), Vec<View>>::default();
-        for row in (0..table.rows()).filter(|&row| role.text(row) == Some(end.name())) {
+        for &row in candidates
+            .iter()
+            .filter(|&&row| role.text(row) == Some(end.name()))
+        {
             let key = || {
                 Some((
                     request_seq.int(row)?,
@@ -102,8 +112,6 @@ pub fn find(table: &Table) -> Pairs {
     });
 
     let [servers, clients] = &mut ends;
-    let count = |views: &HashMap<_, Vec<View>>| views.values().map(Vec::len).sum();
-    (pairs.counts.server_rows, pairs.counts.client_rows) = (count(servers), count(clients));
     let mut found = Vec::new();
     for (key, servers) in servers.iter() {
         let Some(clients) = clients.get_mut(key) else {
@@ -127,6 +135,5 @@ pub fn find(table: &Table) -> Pairs {
     }
     found.sort_unstable();
     (pairs.servers, pairs.clients) = found.into_iter().unzip();
-    (pairs.counts.pairs, pairs.counts.duplicates) = (pairs.servers.len(), pairs.duplicates.len());
     pairs
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::shape::{self, Shape};
 use crate::{
     columns::{Columns, Kind},
+    digests,
     rows::{self, Cells},
 };
 
@@ -59,6 +60,27 @@ const RECORD_FEATURES: [&str; 16] = [
     "client_delay_p50_us",
     "rtt_min_us",
     "server_delay_p95_us",
+];
+
+/// A digest's features are percentiles: the tail of each queue, and the body and the
+/// tail of the latency and the rate (thesis, Table 6.4).
+const DIGEST_FEATURES: [&str; 16] = [
+    "duration_us_p75",
+    "throughput_bps_p75",
+    "bytes_in_flight_p50_p75",
+    "rate_limit_latency_us_p95",
+    "peer_window_latency_us_p95",
+    "receive_queue_latency_us_p95",
+    "service_time_us_p95",
+    "rtt_p50_us_p75",
+    "pacing_latency_us_p95",
+    "tcp_queueing_latency_us_p95",
+    "duration_us_p25",
+    "duration_us_p95",
+    "throughput_bps_p25",
+    "throughput_bps_p95",
+    "transfer_latency_us_p75",
+    "path_rtt_us_p75",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,7 +190,12 @@ pub fn choose(
     let knee = columns.are_records.then(|| knee(table, &judged));
     let is_forced = !columns.features.is_empty();
     let preference = |name: &str| {
-        RECORD_FEATURES
+        let known = if columns.are_digests {
+            DIGEST_FEATURES
+        } else {
+            RECORD_FEATURES
+        };
+        known
             .iter()
             .position(|&known| known == name)
             .filter(|_| columns.are_records)
@@ -178,7 +205,10 @@ pub fn choose(
         .sort_by_key(|(name, kind)| (preference(name).unwrap_or(usize::MAX), *kind == Kind::Other));
 
     let profile = |&(name, kind): &&(String, Kind)| -> Result<Profile, String> {
-        let declared = schema::column(name).filter(|_| columns.are_records);
+        let percentile = digests::percentile_of(name).filter(|_| columns.are_digests);
+        let declared = schema::column(name)
+            .or(percentile.map(|(metric, _)| metric))
+            .filter(|_| columns.are_records);
         match declared {
             _ if is_forced && !columns.features.contains(name) => {
                 Err("not among --features".to_owned())
@@ -187,7 +217,7 @@ pub fn choose(
                 "a size, a count or a share: it describes blobs, and never shapes them".to_owned(),
             ),
             Some(spec) if !is_forced && preference(name).is_none() => {
-                Err(match spec.family.contains('*') {
+                Err(match spec.family.contains('*') || columns.are_digests {
                     true => format!("other statistics stand for {}", spec.family),
                     false => "it describes the connection more than this RPC".to_owned(),
                 })

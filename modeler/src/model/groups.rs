@@ -9,19 +9,22 @@ use std::fmt;
 use narrows_telemetry::{record::SizeClass, table::Table};
 use serde::{Deserialize, Serialize};
 
-use crate::rows::{Cells, Sorts};
+use crate::{
+    digests,
+    rows::{Cells, Sorts},
+};
 
 /// Sizes are modelled apart only if each side of the divide has this many rows.
 const FEWEST_TO_DIVIDE: usize = 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Side {
     Server,
     Client,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Sort {
     Small,
@@ -64,7 +67,7 @@ impl fmt::Display for Selector {
     }
 }
 
-pub(super) struct Sorter<'a> {
+pub struct Sorter<'a> {
     sorts: Sorts<'a>,
     size_class: Cells<'a>,
 }
@@ -103,13 +106,18 @@ pub(super) fn split(table: &Table, weights: &[f64], by_sort: bool) -> Vec<(Selec
     use Sort::{Failed, Larger, Small, Turns};
     let sorter = Sorter::of(table);
     let sorted: Vec<(Side, Sort)> = (0..table.rows()).map(|row| sorter.sort(row)).collect();
+    let fewest = if digests::are_in(table) {
+        1
+    } else {
+        FEWEST_TO_DIVIDE
+    };
     let mut groups = Vec::new();
     for side in [Side::Server, Side::Client] {
         let has_enough = |sort: Sort| {
             sorted
                 .iter()
                 .filter(|&&own| own == (side, sort))
-                .nth(FEWEST_TO_DIVIDE - 1)
+                .nth(fewest - 1)
                 .is_some()
         };
         let divisions: &[&[Sort]] = match (by_sort, has_enough(Small) && has_enough(Larger)) {

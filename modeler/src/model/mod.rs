@@ -13,14 +13,16 @@ use narrows_telemetry::table::Table;
 
 pub use self::{
     features::{Decision, Feature, Transform, knee},
-    groups::Selector,
-    saved::{Candidate, FORMAT_VERSION, Model},
+    groups::{Selector, Side, Sort, Sorter},
+    saved::{Candidate, Model},
 };
 use crate::{
     cli::{FitOptions, Selection},
     describe::{self, Dataset},
+    digests,
     present::progress,
     rows::{self, Cells},
+    stream::sample::BOOST,
 };
 
 /// Fewer rows than this show no shape at all.
@@ -34,12 +36,22 @@ const BLOB_LIMIT: usize = 50;
 /// A mixture is fitted to at most this many rows of a group, and then labels them all.
 const FITTED_ROWS: usize = 500_000;
 
+/// A digest sums up many RPCs, so even one that stands apart is no accident. A few
+/// digests are repeated until they are this many, and then only the floors of the
+/// features decide what is apart.
+const DIGEST_ROWS: usize = 300;
+
+/// A model lists at most this many of the sets of features that its rows had.
+const MEASURED_SETS: usize = 64;
+
 /// The mixture of one group of rows.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub selector: Selector,
     pub rows: usize,
     pub features: Vec<Feature>,
+    /// The sets of features that its rows had, as positions in `features`, the commonest first.
+    pub measured: Vec<Vec<usize>>,
     pub decisions: Vec<Decision>,
     /// With no feature to tell rows apart, it has no components and one blob.
     pub blobs: Blobs,
@@ -57,6 +69,14 @@ pub struct Label {
     pub blob: Option<u32>,
     /// It is far outside its blob too.
     pub is_outlying: bool,
+}
+
+/// `rows` counts those of a table like `columns`. One digest may stand for enough.
+pub fn ensure_enough_of(columns: &Table, rows: usize) -> Result<()> {
+    match rows > 0 && digests::are_in(columns) {
+        true => Ok(()),
+        false => ensure_enough(rows),
+    }
 }
 
 pub fn ensure_enough(rows: usize) -> Result<()> {
@@ -84,7 +104,10 @@ pub fn fit(data: &Dataset<'_>, options: &FitOptions) -> Result<(Vec<Group>, Vec<
 
 fn fit_groups(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
     let Dataset { table, weights, .. } = data;
-    ensure_enough(weights.iter().filter(|&&weight| weight > 0.0).count())?;
+    ensure_enough_of(
+        table,
+        weights.iter().filter(|&&weight| weight > 0.0).count(),
+    )?;
     let most = options
         .blobs
         .or(options.max_blobs)
@@ -102,6 +125,15 @@ fn fit_groups(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
     {
         parts = groups::split(table, weights, false);
     }
+    let boosts = Cells::of(table, BOOST);
+    let boosted = |(row, weight): (usize, &f64)| {
+        weight
+            * boosts
+                .number(row)
+                .filter(|&boost| boost > 0.0)
+                .unwrap_or(1.0)
+    };
+    let weights: Vec<f64> = weights.iter().enumerate().map(boosted).collect();
     let mut groups = Vec::new();
     for (selector, rows) in parts {
         progress(
@@ -110,6 +142,7 @@ fn fit_groups(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
         );
         let fitter = Fitter {
             data,
+            weights: &weights,
             options,
             most,
         };
@@ -147,6 +180,8 @@ fn merge_down_to(groups: &mut [Group], most: usize) {
 
 struct Fitter<'a> {
     data: &'a Dataset<'a>,
+    /// With a sample's rare groups at their size in the sample.
+    weights: &'a [f64],
     options: &'a FitOptions,
     most: usize,
 }
@@ -155,16 +190,24 @@ impl Fitter<'_> {
     fn fit(&self, selector: Selector, rows: &[usize]) -> Result<Group> {
         let Dataset {
             table,
-            weights,
             columns,
             categories,
             ..
         } = self.data;
+        let weights = self.weights;
+        let distinct = rows.len();
+        let copies = if columns.are_digests {
+            DIGEST_ROWS.div_ceil(distinct)
+        } else {
+            1
+        };
+        let rows = &rows.repeat(copies);
         let (features, decisions) = features::choose(table, rows, weights, columns);
         let mut group = Group {
             selector,
-            rows: rows.len(),
+            rows: distinct,
             features,
+            measured: Vec::new(),
             decisions,
             blobs: Blobs {
                 components: Vec::new(),
@@ -188,6 +231,17 @@ impl Fitter<'_> {
             group.features.clear();
             return Ok(group);
         }
+
+        let mut measured: Vec<_> = group
+            .by_features_present(table, rows.iter().copied())
+            .into_iter()
+            .collect();
+        measured.sort_by(|one, other| other.1.len().cmp(&one.1.len()).then(one.0.cmp(&other.0)));
+        group.measured = measured
+            .into_iter()
+            .take(MEASURED_SETS)
+            .map(|(features, _)| features)
+            .collect();
 
         let mean_weight = whole.iter().map(|&row| weights[row]).sum::<f64>() / whole.len() as f64;
         let all: Vec<usize> = (0..group.features.len()).collect();
@@ -223,12 +277,32 @@ impl Fitter<'_> {
 /// Labels every row of `table`, which need not be the table that was fitted.
 pub fn label(groups: &[Group], table: &Table) -> Vec<Label> {
     let mut labels = vec![Label::default(); table.rows()];
-    let sorter = groups::Sorter::of(table);
+    let sorter = Sorter::of(table);
+    let sorted: Vec<(Side, Sort)> = (0..table.rows()).map(|row| sorter.sort(row)).collect();
     for group in groups {
-        let rows = (0..table.rows()).filter(|&row| group.selector.admits(sorter.sort(row)));
+        let rows = (0..table.rows()).filter(|&row| group.selector.admits(sorted[row]));
         group.label(table, rows, &mut labels);
     }
     labels
+}
+
+/// Labels rows that the model was not fitted to. One far outside its likeliest blob is something new, and fits none.
+pub fn label_new(model: &Model, table: &Table) -> Result<Vec<Label>> {
+    let features = model.features.iter().map(String::as_str);
+    let absent: Vec<&str> = features
+        .filter(|name| table.column(name).is_none())
+        .collect();
+    ensure!(
+        absent.is_empty(),
+        "it lacks the model's features {}",
+        absent.join(", ")
+    );
+    let mut labels = label(&model.groups, table);
+    labels
+        .iter_mut()
+        .filter(|label| label.is_outlying)
+        .for_each(|label| label.blob = None);
+    Ok(labels)
 }
 
 impl Group {
@@ -259,7 +333,11 @@ impl Group {
         })
     }
 
-    fn label(&self, table: &Table, rows: impl Iterator<Item = usize>, labels: &mut [Label]) {
+    fn by_features_present(
+        &self,
+        table: &Table,
+        rows: impl Iterator<Item = usize>,
+    ) -> HashMap<Vec<usize>, Vec<usize>> {
         let cells = self.cells(table);
         let mut by_features_present = HashMap::<Vec<usize>, Vec<usize>>::default();
         let mut present = Vec::new();
@@ -272,7 +350,11 @@ impl Group {
                 None => drop(by_features_present.insert(present.clone(), vec![row])),
             }
         }
-        for (features, rows) in by_features_present {
+        by_features_present
+    }
+
+    fn label(&self, table: &Table, rows: impl Iterator<Item = usize>, labels: &mut [Label]) {
+        for (features, rows) in self.by_features_present(table, rows) {
             if features.is_empty() {
                 let only_blob = self
                     .ids

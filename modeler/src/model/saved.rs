@@ -7,10 +7,10 @@ use narrows_mixture::{Blobs, Gaussian};
 use ndarray::{Array1, Array2};
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, Feature, Group, Selector};
+use super::{Decision, Feature, Group, Label, Selector};
 use crate::{
-    cli::Selection,
-    describe::{Background, Blob, Totals},
+    cli::{FitOptions, Selection},
+    describe::{self, Background, Blob, Dataset, Tally, Totals},
     join::Joined,
 };
 
@@ -27,6 +27,12 @@ pub struct Model {
     pub totals: Totals,
     pub join: Option<Joined>,
     pub warnings: Vec<String>,
+    /// Its rows are digests, each of a minute's RPCs.
+    #[serde(default)]
+    pub from_digests: bool,
+    /// The input's columns.
+    #[serde(default)]
+    pub columns: Vec<String>,
     /// Every group's features.
     pub features: Vec<String>,
     pub blobs: Vec<Blob>,
@@ -37,6 +43,41 @@ pub struct Model {
 
 impl Model {
     pub const FILE: &str = "model.json";
+
+    /// A model of fitted groups, as yet without its inputs, its join and its warnings.
+    pub fn describe(
+        data: &Dataset<'_>,
+        groups: Vec<Group>,
+        labels: &[Label],
+        tallies: Option<Vec<Tally>>,
+        options: &FitOptions,
+    ) -> Self {
+        let (totals, blobs, background) = describe::describe(data, &groups, labels, tallies);
+        let is_feature = |name: &&String| {
+            let mut features = groups.iter().flat_map(|group| &group.features);
+            features.any(|feature| feature.name == **name)
+        };
+        let metrics = data.columns.metrics.iter().map(|(name, _)| name);
+        Self {
+            format_version: FORMAT_VERSION,
+            inputs: Vec::new(),
+            seed: options.seed,
+            selection: options.selection,
+            totals,
+            join: None,
+            warnings: Vec::new(),
+            from_digests: data.columns.are_digests,
+            columns: data
+                .table
+                .columns()
+                .map(|(name, _)| name.to_owned())
+                .collect(),
+            features: metrics.filter(is_feature).cloned().collect(),
+            blobs,
+            background,
+            groups,
+        }
+    }
 
     /// From the file, or from the folder that holds it.
     pub fn load(path: &Path) -> Result<Self> {
@@ -101,6 +142,8 @@ struct SavedGroup {
     rows: usize,
     blobs: Vec<u32>,
     features: Vec<Feature>,
+    #[serde(default)]
+    measured: Vec<Vec<usize>>,
     metrics: Vec<Decision>,
     candidates: Vec<Candidate>,
     elbow: Option<usize>,
@@ -135,6 +178,7 @@ impl From<&Group> for SavedGroup {
             rows: group.rows,
             blobs: group.ids.clone(),
             features: group.features.clone(),
+            measured: group.measured.clone(),
             metrics: group.decisions.clone(),
             candidates: group.candidates.clone(),
             elbow: group.elbow,
@@ -158,6 +202,14 @@ impl TryFrom<SavedGroup> for Group {
         ensure!(
             (size == 0) == saved.components.is_empty(),
             "a group has features or components, but not both"
+        );
+        ensure!(
+            saved
+                .measured
+                .iter()
+                .flatten()
+                .all(|&feature| feature < size),
+            "a group lists a feature that it lacks"
         );
         let mut blobs = Blobs {
             components: Vec::new(),
@@ -193,6 +245,7 @@ impl TryFrom<SavedGroup> for Group {
             selector: saved.selector,
             rows: saved.rows,
             features: saved.features,
+            measured: saved.measured,
             decisions: saved.metrics,
             blobs,
             ids: saved.blobs,

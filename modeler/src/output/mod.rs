@@ -1,18 +1,22 @@
 //! Writes tables and documents. A file appears whole or not at all.
 
 mod parquet;
+mod partitioned;
 mod text;
 
 use std::{
     fs::{self, File},
     io::{BufWriter, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 use narrows_telemetry::table::Table;
 
-pub use self::text::unguard;
+pub use self::{
+    partitioned::{NULL_PARTITION, Partitioned},
+    text::unguard,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Format {
@@ -37,12 +41,47 @@ impl Format {
 }
 
 pub fn write_table(path: &Path, table: &Table) -> Result<()> {
+    write_batches(path, |write| write(table))
+}
+
+/// One file of the tables that `fill` hands over: at least one, and all with the same columns.
+pub fn write_batches(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn FnMut(&Table) -> Result<()>) -> Result<()>,
+) -> Result<()> {
     let format = Format::of(path)?;
     write_file(path, |file| match format {
-        Format::Parquet => parquet::write(table, file),
-        Format::Csv => text::write_csv(table, file),
-        Format::JsonLines => text::write_json_lines(table, file),
+        Format::Parquet => {
+            let (mut file, mut writer) = (Some(file), None);
+            fill(&mut |table| {
+                if let Some(file) = file.take() {
+                    writer = Some(parquet::Writer::new(table, file)?);
+                }
+                writer.iter_mut().try_for_each(|writer| writer.write(table))
+            })?;
+            writer.map_or(Ok(()), parquet::Writer::finish)
+        }
+        Format::Csv => {
+            let mut is_first = true;
+            fill(&mut |table| text::write_csv(table, std::mem::take(&mut is_first), &mut *file))
+        }
+        Format::JsonLines => fill(&mut |table| text::write_json_lines(table, &mut *file)),
     })
+}
+
+/// The folder that a path is in.
+pub fn parent(path: &Path) -> &Path {
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+/// The path if it is a folder, or else the nearest one above it: a place on the same disk.
+pub fn nearest_folder(path: &Path) -> PathBuf {
+    path.ancestors()
+        .find(|folder| folder.is_dir())
+        .unwrap_or(Path::new("."))
+        .to_owned()
 }
 
 pub fn write_file(

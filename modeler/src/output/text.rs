@@ -28,9 +28,11 @@ pub fn unguard(cell: &str) -> &str {
         .unwrap_or(cell)
 }
 
-pub fn write_csv(table: &Table, output: impl Write) -> Result<()> {
+pub fn write_csv(table: &Table, with_header: bool, output: impl Write) -> Result<()> {
     let mut writer = csv::Writer::from_writer(output);
-    writer.write_record(table.columns().map(|(name, _)| guard(name).into_owned()))?;
+    if with_header {
+        writer.write_record(table.columns().map(|(name, _)| guard(name).into_owned()))?;
+    }
     let mut cell = String::new();
     for row in 0..table.rows() {
         for (_, column) in table.columns() {

@@ -1,11 +1,17 @@
 //! Words and numbers for people.
 
-pub mod report;
+pub mod changes;
+pub mod story;
 pub mod summary;
+pub mod terminal;
 
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
+use narrows_telemetry::schema;
+use serde::Serialize;
+
+use crate::{cli::PrintOptions, digests};
 
 /// Work on fewer rows than this is over before a progress line could be read.
 const LONG_WORK_ROWS: usize = 300_000;
@@ -25,13 +31,26 @@ pub fn printable(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
-/// Prints lines of results. A reader that has gone away is no error.
+/// Prints a command's result: as lines for people, or with `--json` as one document.
+pub fn answer(options: PrintOptions, result: &impl Serialize, lines: &[String]) -> Result<()> {
+    match options.json {
+        true => emit((serde_json::to_string_pretty(result)? + "\n").as_bytes()),
+        false => print(lines),
+    }
+}
+
+/// Prints lines of results.
 pub fn print(lines: &[String]) -> Result<()> {
     let text: String = lines
         .iter()
         .map(|line| printable(line.trim_end()) + "\n")
         .collect();
-    match io::stdout().write_all(text.as_bytes()) {
+    emit(text.as_bytes())
+}
+
+/// Prints bytes as they are. A reader that has gone away is no error.
+pub fn emit(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(error).context("cannot print")
         }
@@ -94,16 +113,66 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// A column's value with its unit, which the column's name gives.
-pub fn quantity(column: &str, value: f64) -> String {
-    let units: &[&str] = match column.rsplit('_').next() {
-        Some("share") => return percent(value),
-        Some("us") => &["µs", "ms", "s"],
-        Some("bps") => &["bit/s", "kbit/s", "Mbit/s", "Gbit/s"],
-        _ if column.ends_with("_bytes") || column.starts_with("bytes_in_flight") => {
-            &["B", "kB", "MB", "GB"]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Micros,
+    /// Bits a second.
+    Rate,
+    Bytes,
+    Share,
+}
+
+impl Unit {
+    /// A column's name gives its unit.
+    pub fn of(column: &str) -> Option<Self> {
+        let column = digests::percentile_of(column).map_or(column, |(metric, _)| &metric.name);
+        match column.rsplit('_').next() {
+            Some("share") => Some(Self::Share),
+            Some("us") => Some(Self::Micros),
+            Some("bps") => Some(Self::Rate),
+            _ => (column.ends_with("_bytes") || column.starts_with("bytes_in_flight"))
+                .then_some(Self::Bytes),
         }
-        _ => return number(value),
+    }
+}
+
+/// One of Narrows's own columns in words, without its unit. Any other keeps its name.
+pub fn title(column: &str) -> String {
+    if let Some((metric, percentile)) = digests::percentile_of(column) {
+        return format!("{}, p{percentile}", title(&metric.name));
+    }
+    if schema::column(column).is_none() {
+        return column.to_owned();
+    }
+    let words = column
+        .split('_')
+        .filter(|word| !matches!(*word, "us" | "bps"));
+    let words = words.map(|word| {
+        if matches!(word, "rtt" | "tcp" | "ack") {
+            word.to_uppercase()
+        } else {
+            word.to_owned()
+        }
+    });
+    sentence(&words.collect::<Vec<_>>().join(" "))
+}
+
+/// With a capital letter.
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    let first = letters.next().into_iter().flat_map(char::to_uppercase);
+    first.chain(letters).collect()
+}
+
+/// A column's value with its unit.
+pub fn quantity(column: &str, value: f64) -> String {
+    let units: &[&str] = match Unit::of(column) {
+        Some(Unit::Share) => return percent(value),
+        Some(Unit::Micros) => &["µs", "ms", "s"],
+        Some(Unit::Rate) => &["bit/s", "kbit/s", "Mbit/s", "Gbit/s"],
+        Some(Unit::Bytes) => &["B", "kB", "MB", "GB", "TB"],
+        None => return number(value),
     };
     let step = (0..units.len())
         .rfind(|&step| value.abs() >= 0.9995 * 1e3_f64.powi(step as i32))

@@ -14,6 +14,8 @@ const MUCH_TIME: f64 = 0.05;
 /// A runner-up with less than this share is not worth naming.
 const NOTABLE_RUNNER_UP: f64 = 0.05;
 
+const NOTABLE_SAVING: f64 = 0.001;
+
 pub fn lines(model: &Model) -> Vec<String> {
     let mut lines = vec![headline(model)];
     lines.extend(model.join.map(joined));
@@ -66,7 +68,9 @@ pub fn headline(model: &Model) -> String {
     if totals.rpcs < totals.weight {
         text += &format!(" and {} other turns", count(totals.weight - totals.rpcs));
     }
-    if totals.weight != totals.rows as f64 {
+    if model.from_digests {
+        text += &format!(" (from {} digests)", count(totals.rows as f64));
+    } else if totals.weight != totals.rows as f64 {
         text += &format!(
             " (estimated from {} sampled rows)",
             count(totals.rows as f64)
@@ -192,6 +196,30 @@ pub fn details(blob: &Blob) -> Vec<(&'static str, String)> {
     );
     lines.extend(blob.advice.clone().map(|advice| ("To help", advice)));
     lines
+}
+
+/// The most that ending a blob's wait could save, if that is worth saying.
+pub fn saving(blob: &Blob) -> Option<String> {
+    let saving = blob
+        .most_saved
+        .as_ref()
+        .filter(|saving| saving.time_share >= NOTABLE_SAVING)?;
+    let median = blob
+        .totals
+        .latency
+        .as_ref()
+        .zip(saving.p50_us)
+        .map(|(latency, saved)| {
+            format!(
+                ", and {} of this blob's p50",
+                percent((saved / latency.p50.max(1.0)).min(1.0))
+            )
+        });
+    Some(format!(
+        "At most {} of all time{}.",
+        percent(saving.time_share),
+        median.unwrap_or_default()
+    ))
 }
 
 pub fn background(model: &Model) -> Option<String> {

@@ -2,19 +2,49 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod browser;
 mod compare;
+mod digests;
+mod explain;
+mod manners;
 mod model;
 mod refusals;
+mod report;
+#[path = "../../examples/fleet/resample.rs"]
+mod resample;
+mod scale;
+mod sql;
 mod tables;
 
-use std::{fmt::Write, fs, process::Command};
+use std::{
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256Plus;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../testbed/recordings/demo");
+
+const CAPTURE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../telemetry/tests/data/curl.pcap"
+);
+
+/// Says, past the test runner's capture, that a test cannot run. In CI that fails it.
+fn skip<T>(why: &str) -> Option<T> {
+    assert!(std::env::var_os("CI").is_none(), "{why}");
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("SKIPPED: {why}\n").as_bytes(),
+    )
+    .unwrap();
+    None
+}
 
 struct Folder(tempfile::TempDir);
 
@@ -23,28 +53,48 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// With a folder `fleet`, resampled from the recording.
+    fn with_fleet(hosts: usize, rpcs: usize, has_both_ends: bool) -> Self {
+        let folder = Self::new();
+        let fleet = resample::Fleet {
+            hosts,
+            rpcs,
+            has_both_ends,
+        };
+        fleet
+            .write(Path::new(RECORDING), &folder.path("fleet"))
+            .unwrap();
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
+        fs::write(self.path(name), contents).unwrap();
     }
 
     fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
+        fs::read_to_string(self.path(name)).unwrap()
     }
 
     fn json(&self, name: &str) -> Value {
         serde_json::from_str(&self.read(name)).unwrap()
     }
 
-    /// Gives the exit status, and what was printed on each stream.
-    fn try_run(&self, line: &str) -> (i32, String, String) {
+    fn command(&self, line: &str) -> Command {
         let words = line
             .split(' ')
             .map(|word| if word == "RECORDING" { RECORDING } else { word });
-        let output = Command::new(env!("CARGO_BIN_EXE_narrows"))
-            .args(words)
-            .current_dir(self.0.path())
-            .output()
-            .unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_narrows"));
+        command.args(words).current_dir(self.0.path());
+        command
+    }
+
+    /// Gives the exit status, and what was printed on each stream.
+    fn try_run(&self, line: &str) -> (i32, String, String) {
+        let output = self.command(line).output().unwrap();
         let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
         (
             output.status.code().unwrap(),

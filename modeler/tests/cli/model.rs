@@ -122,7 +122,7 @@ fn names_from_the_data_stay_text() {
     );
     let summary = folder.run("model t.csv -o m");
     let report = folder.read("m/report.html");
-    assert!(report.contains("&lt;img src=x&gt;") && !report.contains("<img"));
+    assert!(report.contains("&lt;img src=x&gt;") && !report.contains("<img src=x"));
     assert!(summary.contains("<img src=x>") && !summary.contains('\x1b'));
 }
 

@@ -10,7 +10,11 @@ fn bad_input_gets_one_line_that_names_the_file_and_the_cause() {
         .collect();
     let cases: [(&str, &[u8], &str); 8] = [
         ("empty.rpcs", b"", "it is empty"),
-        ("foreign.rpcs", b"GIF89a and so on", "not an .rpcs file"),
+        (
+            "foreign.rpcs",
+            b"GIF89a and so on",
+            "not one of Narrows's .rpcs files",
+        ),
         (
             "picture.png",
             b"\x89PNG\r\n\x1a\n",

@@ -30,10 +30,23 @@ const COPY_WITHOUT_ID: Span = Span::micros(100);
 pub(super) struct Conversations<'a> {
     options: &'a Options,
     table: HashMap<(SocketAddr, SocketAddr), Conversation>,
-    assembler: Assembler,
+    sink: Sink<'a>,
     opened: u64,
     now: Instant,
     ticked_at: Instant,
+}
+
+/// Where events go.
+struct Sink<'a> {
+    assembler: Assembler,
+    watch: &'a mut dyn FnMut(&Event<'_>),
+}
+
+impl Sink<'_> {
+    fn observe(&mut self, event: &Event<'_>) {
+        (self.watch)(event);
+        self.assembler.observe(event);
+    }
 }
 
 #[derive(Default)]
@@ -61,11 +74,14 @@ fn direction_of(packet: &Packet) -> usize {
 }
 
 impl<'a> Conversations<'a> {
-    pub fn new(options: &'a Options) -> Self {
+    pub fn new(options: &'a Options, watch: &'a mut dyn FnMut(&Event<'_>)) -> Self {
         Self {
             options,
             table: HashMap::default(),
-            assembler: Assembler::new(MAX_CONNECTIONS),
+            sink: Sink {
+                assembler: Assembler::new(MAX_CONNECTIONS),
+                watch,
+            },
             opened: 0,
             now: Instant::default(),
             ticked_at: Instant::default(),
@@ -73,7 +89,7 @@ impl<'a> Conversations<'a> {
     }
 
     pub fn records(&mut self) -> &mut Vec<Record> {
-        self.assembler.records()
+        self.sink.assembler.records()
     }
 
     pub fn observe(&mut self, packet: &Packet, tally: &mut Tally) {
@@ -97,7 +113,7 @@ impl<'a> Conversations<'a> {
             return;
         }
         if conversation.is_reopened_by(packet) {
-            conversation.close(self.options, &mut self.assembler);
+            conversation.close(self.options, &mut self.sink);
             *conversation = Conversation::default();
             conversation.is_copy(packet);
         }
@@ -105,7 +121,7 @@ impl<'a> Conversations<'a> {
             self.opened += 1;
             conversation.id = self.opened;
         }
-        conversation.take(packet, self.options, &mut self.assembler);
+        conversation.take(packet, self.options, &mut self.sink);
     }
 
     fn tick(&mut self) {
@@ -114,7 +130,7 @@ impl<'a> Conversations<'a> {
         self.table.retain(|_, conversation| {
             let silence = now - conversation.last_at;
             if silence > LINGER {
-                conversation.release(self.options, &mut self.assembler);
+                conversation.release(self.options, &mut self.sink);
             }
             silence
                 <= if conversation.is_closed {
@@ -123,14 +139,14 @@ impl<'a> Conversations<'a> {
                     FORGET
                 }
         });
-        self.assembler.tick(now);
+        self.sink.assembler.tick(now);
     }
 
     pub fn finish(&mut self) {
         for conversation in self.table.values_mut() {
-            conversation.release(self.options, &mut self.assembler);
+            conversation.release(self.options, &mut self.sink);
         }
-        self.assembler.finish(self.now);
+        self.sink.assembler.finish(self.now);
     }
 }
 
@@ -162,31 +178,30 @@ impl Conversation {
         is_opening && self.id != 0 && (self.is_closed || !is_repeat)
     }
 
-    fn take(&mut self, packet: &Packet, options: &Options, assembler: &mut Assembler) {
+    fn take(&mut self, packet: &Packet, options: &Options, sink: &mut Sink<'_>) {
         self.last_at = packet.at;
         if packet.segment.flags.contains(TcpFlags::SYN) {
             self.directions[direction_of(packet)].syn = Some(packet.segment);
         }
         if self.endpoints.is_some() {
-            return self.forward(packet, assembler);
+            return self.forward(packet, sink);
         }
         self.held.push(*packet);
         if vantage::is_enough(&self.held) {
-            self.release(options, assembler);
+            self.release(options, sink);
         }
     }
 
     /// Settles the vantage on what has been seen, and forwards the held packets.
-    fn release(&mut self, options: &Options, assembler: &mut Assembler) {
+    fn release(&mut self, options: &Options, sink: &mut Sink<'_>) {
         let held = std::mem::take(&mut self.held);
         self.endpoints = self
             .endpoints
             .or_else(|| vantage::endpoints(&held, options));
-        held.iter()
-            .for_each(|packet| self.forward(packet, assembler));
+        held.iter().for_each(|packet| self.forward(packet, sink));
     }
 
-    fn forward(&mut self, packet: &Packet, assembler: &mut Assembler) {
+    fn forward(&mut self, packet: &Packet, sink: &mut Sink<'_>) {
         let Some(endpoints) = self.endpoints.filter(|_| !self.is_closed) else {
             return;
         };
@@ -207,8 +222,8 @@ impl Conversation {
                 .and_then(|window| Some(window << shift.or((window == 0).then_some(0))?));
         }
 
-        if !assembler.knows(self.id) {
-            assembler.observe(&self.event(packet.at, EventKind::Open(&endpoints)));
+        if !sink.assembler.knows(self.id) {
+            sink.observe(&self.event(packet.at, EventKind::Open(&endpoints)));
         }
         let is_sent = packet.source == endpoints.local;
         let kind = if is_sent {
@@ -216,7 +231,7 @@ impl Conversation {
         } else {
             EventKind::Received(&segment, None)
         };
-        assembler.observe(&self.event(packet.at, kind));
+        sink.observe(&self.event(packet.at, kind));
 
         if segment.flags.contains(TcpFlags::FIN) {
             self.directions[own].fin_end = Some(segment.seq + segment.len + 1);
@@ -228,15 +243,15 @@ impl Conversation {
                 .iter()
                 .all(|direction| direction.fin_is_acked)
         {
-            assembler.observe(&self.event(packet.at, EventKind::Closed(None)));
+            sink.observe(&self.event(packet.at, EventKind::Closed(None)));
             self.is_closed = true;
         }
     }
 
-    fn close(&mut self, options: &Options, assembler: &mut Assembler) {
-        self.release(options, assembler);
-        if assembler.knows(self.id) {
-            assembler.observe(&self.event(self.last_at, EventKind::Closed(None)));
+    fn close(&mut self, options: &Options, sink: &mut Sink<'_>) {
+        self.release(options, sink);
+        if sink.assembler.knows(self.id) {
+            sink.observe(&self.event(self.last_at, EventKind::Closed(None)));
         }
     }
 

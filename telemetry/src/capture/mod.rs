@@ -8,7 +8,10 @@ mod vantage;
 use std::io::{self, Read};
 
 use self::conversations::Conversations;
-use crate::record::{Record, Role};
+use crate::{
+    event::Event,
+    record::{Record, Role},
+};
 
 /// Records are handed on this many at a time.
 const BATCH_ROWS: usize = 2_048;
@@ -79,10 +82,20 @@ pub fn is_capture(start: &[u8]) -> bool {
 pub fn read(
     input: impl Read,
     options: &Options,
+    emit: impl FnMut(&[Record]),
+) -> Result<Tally, Error> {
+    read_with_events(input, options, &mut |_| {}, emit)
+}
+
+/// The same, showing `watch` each event that the records are made from. Its clock starts in 1970.
+pub fn read_with_events(
+    input: impl Read,
+    options: &Options,
+    watch: &mut dyn FnMut(&Event<'_>),
     mut emit: impl FnMut(&[Record]),
 ) -> Result<Tally, Error> {
     let mut tally = Tally::default();
-    let mut conversations = Conversations::new(options);
+    let mut conversations = Conversations::new(options, watch);
     let cut_off_at = container::for_each_frame(input, |frame| {
         tally.packets += 1;
         match decode::packet(frame) {

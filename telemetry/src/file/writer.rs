@@ -7,7 +7,7 @@ use super::{
     block::{MAX_ROWS, StoredColumn, StoredRows},
     frame::{self, FrameEncoder},
 };
-use crate::{budget::RULES_VERSION, record::Record, schema};
+use crate::{budget::RULES_VERSION, record::Record, schema, table::Table};
 
 /// Makes the frames of an `.rpcs` file, for an [`Appender`].
 pub struct Encoder(FrameEncoder);
@@ -62,6 +62,23 @@ impl<W: Write> Writer<W> {
 
     pub fn write_records(&mut self, records: &[Record]) -> io::Result<()> {
         self.appender.append(&self.encoder.records(records)?)
+    }
+
+    /// Writes the recorded columns of a table. One that it lacks is null.
+    pub fn write_table(&mut self, table: &Table) -> io::Result<()> {
+        for rows in Vec::from_iter(0..table.rows()).chunks(MAX_ROWS) {
+            let columns = schema::recorded(&[]).map(|(name, empty)| {
+                let column = table.column(name).map(|column| column.take(rows));
+                StoredColumn::new(column.unwrap_or_else(|| empty.nulls(rows.len())))
+            });
+            let block = StoredRows {
+                rows: rows.len() as u32,
+                columns: columns.collect(),
+            };
+            self.appender
+                .append(&self.encoder.0.encode(frame::ROWS, &block)?)?;
+        }
+        Ok(())
     }
 
     pub fn write_host_record(&mut self, record: &HostRecord) -> io::Result<()> {

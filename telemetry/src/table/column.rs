@@ -1,6 +1,6 @@
 //! One column of a table.
 
-use std::fmt;
+use std::{fmt, mem, ops::Range};
 
 use super::Texts;
 
@@ -97,7 +97,12 @@ impl Column {
     }
 
     pub fn take(&self, rows: &[usize]) -> Self {
-        let ints = |values: &Ints| rows.iter().map(|&row| values.get(row)).collect();
+        let ints = |values: &Ints| match &values.0 {
+            Storage::Narrow(values) => Ints(Storage::Narrow(
+                rows.iter().map(|&row| values[row]).collect(),
+            )),
+            Storage::Wide(_) => rows.iter().map(|&row| values.get(row)).collect(),
+        };
         match self {
             Self::Int(values) => Self::Int(ints(values)),
             Self::Time(values) => Self::Time(ints(values)),
@@ -155,6 +160,16 @@ impl Column {
         }
     }
 
+    pub(super) fn cast(self, like: &Self) -> Self {
+        match like {
+            _ if mem::discriminant(&self) == mem::discriminant(like) => self,
+            Self::Float(_) => Self::Float(self.to_floats()),
+            Self::Text(_) => Self::Text(self.to_texts()),
+            // Only a column with no values gives way to these.
+            Self::Int(_) | Self::Time(_) => like.nulls(self.len()),
+        }
+    }
+
     pub fn is_all_null(&self) -> bool {
         (0..self.len()).all(|row| self.get(row) == Value::Null)
     }
@@ -184,10 +199,10 @@ impl Column {
 /// Whole numbers, some of them null. Most metrics fit four bytes, and take
 /// eight only from the first value that does not.
 #[derive(Clone, Debug)]
-pub struct Ints(Storage);
+pub struct Ints(pub(super) Storage);
 
 #[derive(Clone, Debug)]
-enum Storage {
+pub(super) enum Storage {
     /// `i32::MIN` is null.
     Narrow(Vec<i32>),
     /// `i64::MIN` is null.
@@ -242,6 +257,21 @@ impl Ints {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Option<i64>> + '_ {
         (0..self.len()).map(|row| self.get(row))
+    }
+
+    /// Some rows' values at full width and, if any is null, which are present.
+    pub fn widened(&self, rows: Range<usize>) -> (Vec<i64>, Option<Vec<bool>>) {
+        let (values, null): (Vec<i64>, i64) = match &self.0 {
+            Storage::Narrow(values) => (
+                values[rows].iter().map(|&value| value.into()).collect(),
+                i32::MIN.into(),
+            ),
+            Storage::Wide(values) => (values[rows].to_vec(), i64::MIN),
+        };
+        let present = values
+            .contains(&null)
+            .then(|| values.iter().map(|&value| value != null).collect());
+        (values, present)
     }
 
     /// The value of every row, if they all have the same.

@@ -2,6 +2,7 @@
 //! become a [`Table`], so later stages need not care where rows came from.
 
 mod column;
+mod packed;
 mod text;
 
 pub use column::{Column, Ints, Value};
@@ -101,8 +102,40 @@ impl Table {
         }
     }
 
+    /// One row that has a value in every column that has any. Appending such rows
+    /// gives the types that appending their tables would.
+    pub fn witness(&self) -> Self {
+        let mut witness = Self::with_rows(1);
+        for (name, column) in self.columns() {
+            let row = (0..self.rows).find(|&row| column.get(row) != Value::Null);
+            witness.set(
+                name,
+                row.map_or_else(|| column.nulls(1), |row| column.take(&[row])),
+            );
+        }
+        witness
+    }
+
+    /// The same rows with `like`'s columns, in its order and its types, which must hold these values.
+    pub fn conformed_to(mut self, like: &Self) -> Self {
+        let rows = self.rows;
+        let conform = |(name, like): &(String, Column)| {
+            let column = self
+                .remove(name)
+                .map_or_else(|| like.nulls(rows), |column| column.cast(like));
+            (name.clone(), column)
+        };
+        Self {
+            rows,
+            columns: like.columns.iter().map(conform).collect(),
+        }
+    }
+
     /// Keeps only the given rows, needing room for one more column at a time.
     pub fn keep(&mut self, rows: &[usize]) {
+        if rows.iter().copied().eq(0..self.rows) {
+            return;
+        }
         self.rows = rows.len();
         for (_, column) in &mut self.columns {
             *column = column.take(rows);

@@ -10,7 +10,7 @@ const NULL: u32 = u32::MAX;
 pub struct Texts {
     values: Vec<String>,
     index: HashMap<String, u32>,
-    codes: Vec<u32>,
+    pub(super) codes: Vec<u32>,
 }
 
 impl Texts {
@@ -52,7 +52,10 @@ impl Texts {
             .collect();
         let recode =
             |code: Option<usize>| code.map_or(Some(NULL), |code| interned.get(code).copied());
-        texts.codes = codes.map(recode).collect::<Option<_>>()?;
+        texts.codes.reserve(codes.size_hint().0);
+        for code in codes {
+            texts.codes.push(recode(code)?);
+        }
         Some(texts)
     }
 
@@ -98,6 +101,10 @@ impl Texts {
     }
 
     pub(super) fn take(&self, rows: &[usize]) -> Self {
+        // A few rows should not carry a large dictionary.
+        if rows.len() < self.values.len() {
+            return rows.iter().map(|&row| self.get(row)).collect();
+        }
         Self {
             values: self.values.clone(),
             index: self.index.clone(),

@@ -1,0 +1,81 @@
+//! Digests as rows of a table: means under the metrics' own names, and percentiles beside them.
+
+use narrows_telemetry::{
+    digest::{self, Digest, Layout},
+    schema::{self, ColumnSpec},
+    table::{Column, Table},
+};
+
+use crate::rows::Cells;
+
+/// Every metric has these, and they are the candidate features (thesis, Table 6.4).
+pub const FEATURE_PERCENTILES: [u8; 3] = [25, 75, 95];
+
+/// The duration has all of these, so that the percentiles of many digests together can be told.
+const DURATION_PERCENTILES: [u8; 30] = [
+    0, 1, 5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 65, 70, 75, 80, 85, 90, 91, 92, 93, 94,
+    95, 96, 97, 98, 99, 100,
+];
+
+const DURATION: &str = "duration_us";
+
+/// Each percent of a digest's RPCs is stood for by this many values.
+const STEPS_PER_PERCENT: u32 = 2;
+
+pub fn tabulate(layout: &Layout, digests: &[Digest]) -> Table {
+    let mut table = digest::tabulate(layout, digests, &FEATURE_PERCENTILES);
+    if let Some(metric) = layout.metric(DURATION) {
+        for percentile in DURATION_PERCENTILES {
+            let values = digests
+                .iter()
+                .map(|digest| digest.metrics[metric].quantile(f64::from(percentile) / 100.0));
+            let column = Column::Float(values.map(|value| value.unwrap_or(f64::NAN)).collect());
+            table.set(&digest::percentile_column(DURATION, percentile), column);
+        }
+    }
+    table
+}
+
+pub fn are_in(table: &Table) -> bool {
+    table.column("rows").is_some()
+        && table
+            .column(&digest::percentile_column(DURATION, 25))
+            .is_some()
+}
+
+/// The metric and the percentile that a column such as `duration_us_p95` holds.
+pub fn percentile_of(column: &str) -> Option<(&'static ColumnSpec, u8)> {
+    let (metric, percentile) = column.rsplit_once("_p")?;
+    let percentile = percentile.parse().ok()?;
+    Some((schema::column(metric)?, percentile))
+}
+
+/// The durations of the RPCs behind each digest.
+pub struct Durations<'a>([Cells<'a>; DURATION_PERCENTILES.len()]);
+
+impl<'a> Durations<'a> {
+    pub fn of(table: &'a Table) -> Option<Self> {
+        let cells = DURATION_PERCENTILES
+            .map(|percentile| Cells::of(table, &digest::percentile_column(DURATION, percentile)));
+        cells
+            .iter()
+            .all(|cells| cells.is_present())
+            .then_some(Self(cells))
+    }
+
+    /// Values and the share of the RPCs that each stands for, spread evenly in the logarithm between percentiles.
+    pub fn values(&self, row: usize) -> impl Iterator<Item = (f64, f64)> {
+        let stretch = move |index: usize| {
+            let [low, high] =
+                [index - 1, index].map(|index| self.0[index].number(row).map(f64::ln_1p));
+            let (low, high) = low.zip(high)?;
+            let steps = STEPS_PER_PERCENT
+                * u32::from(DURATION_PERCENTILES[index] - DURATION_PERCENTILES[index - 1]);
+            // Each value is the top of its step, so a percentile that is stored comes back as it is.
+            let value =
+                move |step: u32| (low + (high - low) * f64::from(step) / f64::from(steps)).exp_m1();
+            Some((1..=steps).map(move |step| (value(step), 0.01 / f64::from(STEPS_PER_PERCENT))))
+        };
+        (1..self.0.len()).filter_map(stretch).flatten()
+    }
+}

@@ -1,0 +1,155 @@
+//! Passes over the files that cannot match `--since`, `--until` or `--where`, having read only their edges.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+};
+
+use narrows_telemetry::{
+    file::{self, Block, Reader},
+    table::{Column, Table, Texts},
+};
+
+use super::{
+    discover::{self, Source},
+    parquet,
+};
+use crate::{
+    filter::{self, Filter},
+    present::{self, count},
+};
+
+/// A row is written within this long of its start: the assembler gives up on a stuck turn after 15 minutes.
+const LATEST_WRITTEN_US: i64 = 16 * 60_000_000;
+
+/// Rows are a little out of order, and the other end's clock may be a little off.
+const DISORDER_US: i64 = 60_000_000;
+
+/// How much is read at each end of a recording: enough for a usual block, and then for any.
+const EDGE_BYTES: [u64; 2] = [64 << 10, 4 << 20];
+
+/// Another host's file may hold the other end of a matching RPC. Up to this much of them is read for that.
+const PARTNER_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    MayMatch,
+    OtherTime,
+    OtherValue,
+}
+
+/// Gives a warning if the join may miss some rows' other ends.
+pub fn thin_out(
+    sources: &mut Vec<Source>,
+    filter: Filter<'_>,
+    should_join: bool,
+) -> Option<String> {
+    if !filter.has_conditions() && filter.time.is_open() {
+        return None;
+    }
+    let mut verdicts: Vec<Verdict> = sources.iter().map(|source| judge(source, filter)).collect();
+    let others = sources
+        .iter()
+        .zip(&verdicts)
+        .filter(|(_, verdict)| **verdict == Verdict::OtherValue);
+    let other_bytes: u64 = others
+        .filter_map(|(source, _)| Some(source.path.metadata().ok()?.len()))
+        .sum();
+    let reads_partners = should_join && other_bytes <= PARTNER_BYTES;
+    let is_read = |verdict: &Verdict| {
+        *verdict == Verdict::MayMatch || (reads_partners && *verdict == Verdict::OtherValue)
+    };
+    // Even an answer of no rows needs its columns.
+    if !verdicts.iter().any(is_read) {
+        *verdicts.first_mut()? = Verdict::MayMatch;
+    }
+    let mut are_read = verdicts.iter().map(is_read);
+    sources.retain(|_| are_read.next().unwrap_or(true));
+    if sources.len() < verdicts.len() {
+        let [skipped, all] =
+            [verdicts.len() - sources.len(), verdicts.len()].map(|files| count(files as f64));
+        present::note(&format!(
+            "Skipped {skipped} of {all} files, which cannot match."
+        ));
+    }
+    (should_join && !reads_partners).then(|| {
+        "files that cannot match --where were skipped, so RPCs are not joined with the ends that those \
+         recorded: --read-all joins them"
+            .to_owned()
+    })
+}
+
+/// A file that cannot be judged may match. Reading it will say what is wrong with it.
+fn judge(source: &Source, filter: Filter<'_>) -> Verdict {
+    let mut known = source.partition_values(1);
+    let times = match discover::extension(&source.path).as_str() {
+        file::EXTENSION => recording(&source.path, &mut known),
+        "parquet" if !filter.time.is_open() => parquet::span_of_start(&source.path),
+        _ => None,
+    };
+    let widened = |(first, last): (i64, i64)| {
+        filter.time.meets(
+            first.saturating_sub(LATEST_WRITTEN_US),
+            last.saturating_add(DISORDER_US),
+        )
+    };
+    if !times.is_none_or(widened) {
+        Verdict::OtherTime
+    } else if !filter.may_match(&known) {
+        Verdict::OtherValue
+    } else {
+        Verdict::MayMatch
+    }
+}
+
+/// Adds the host and the labels to `known`, and gives the times of the first blocks and the last.
+fn recording(path: &Path, known: &mut Table) -> Option<(i64, i64)> {
+    let mut file = File::open(path).ok()?;
+    let len = file.metadata().ok()?.len();
+    let mut read = |from: u64, most: u64| {
+        let mut bytes = Vec::new();
+        file.seek(SeekFrom::Start(from)).ok()?;
+        (&mut file).take(most).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
+    };
+    EDGE_BYTES.into_iter().find_map(|edge| {
+        let head = read(0, edge)?;
+        let reader = Reader::new(&head).ok()?;
+        let origin = reader.origin().clone();
+        let labels = origin
+            .labels
+            .iter()
+            .map(|(key, value)| (key.as_str(), value));
+        for (name, value) in labels.chain([("host", &origin.host)]) {
+            known.set(name, Column::Text(Texts::repeat(Some(value), 1)));
+        }
+        let early: Vec<(i64, i64)> = reader.filter_map(times).collect();
+        // To a reader, the middle that is left out is damage to step over.
+        let both = [head, read(len.saturating_sub(edge).max(edge), edge)?].concat();
+        let late: Vec<(i64, i64)> = Reader::new(&both)
+            .ok()?
+            .filter_map(times)
+            .skip(early.len())
+            .collect();
+        let (first, last_early) = (
+            early.iter().map(|span| span.0).min()?,
+            early.iter().map(|span| span.1).max()?,
+        );
+        let last = late
+            .iter()
+            .map(|span| span.1)
+            .max()
+            .or((len <= edge).then_some(last_early))?;
+        // If the clock was set back meanwhile, the edges bound nothing.
+        (last.saturating_add(DISORDER_US) >= last_early).then_some((first, last.max(last_early)))
+    })
+}
+
+fn times(block: Block) -> Option<(i64, i64)> {
+    match block {
+        Block::Rows(rows) => filter::span(filter::time_column(&rows)?),
+        Block::Host(record) => Some((record.time_us, record.time_us)),
+        _ => None,
+    }
+}

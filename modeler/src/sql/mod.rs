@@ -1,0 +1,72 @@
+//! Queries that let Spark or DuckDB do the part of the work that touches every row.
+//!
+//! They read rows as `narrows export --join` writes them: stitched and joined.
+
+mod dialect;
+pub mod label;
+pub mod sample;
+
+use narrows_telemetry::record::{Kind, Outcome, Role, SizeClass};
+
+pub use self::dialect::Dialect;
+use crate::model::{Side, Sort};
+
+/// The rows that a query reads.
+pub struct Source<'a> {
+    pub dialect: Dialect,
+    /// What follows `FROM`.
+    pub relation: String,
+    /// Its columns, if they are known. Otherwise it has a record's.
+    pub columns: &'a [String],
+}
+
+impl Source<'_> {
+    fn has(&self, column: &str) -> bool {
+        self.columns.is_empty() || self.columns.iter().any(|own| own == column)
+    }
+
+    /// Null if the table lacks it.
+    fn text(&self, column: &str) -> String {
+        let name = if self.has(column) {
+            self.dialect.name(column)
+        } else {
+            "NULL".to_owned()
+        };
+        format!("CAST({name} AS STRING)")
+    }
+
+    /// Null if the table lacks it.
+    fn number(&self, column: &str) -> String {
+        let name = if self.has(column) {
+            self.dialect.name(column)
+        } else {
+            "NULL".to_owned()
+        };
+        format!("CAST({name} AS DOUBLE)")
+    }
+
+    /// A row's side and sort as one number, by the rules of [`crate::model::Sorter`].
+    fn sort(&self) -> String {
+        let [role, kind, outcome, flags, size] =
+            ["role", "kind", "outcome", "flags", "size_class"].map(|name| self.text(name));
+        let failures = [Outcome::Reset, Outcome::Unanswered, Outcome::ConnectFailed];
+        let failures = failures.map(|outcome| format!("'{outcome}'")).join(", ");
+        let [small, larger, turns, failed] = [Sort::Small, Sort::Larger, Sort::Turns, Sort::Failed]
+            .map(|sort| code(Side::Server, sort));
+        format!(
+            "CASE WHEN {role} = '{}' THEN {} ELSE 0 END + CASE
+      WHEN {outcome} IN ({failures}) THEN {failed}
+      WHEN {kind} IN ('{}', '{}') OR concat('|', {flags}, '|') LIKE '%|setup|%' THEN {turns}
+      WHEN {size} = '{}' THEN {small} ELSE {larger} END",
+            Role::Client,
+            code(Side::Client, Sort::Small),
+            Kind::Multiplexed,
+            Kind::Stream,
+            SizeClass::Small
+        )
+    }
+}
+
+fn code(side: Side, sort: Sort) -> usize {
+    10 * side as usize + sort as usize
+}
