@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 
 /// Container runtimes name a cgroup after the container's 64-digit id, and show the first 12.
 const CONTAINER_ID_LEN: usize = 64;
-const SHORT_ID_LEN: usize = 12;
+pub const SHORT_ID_LEN: usize = 12;
 
 #[derive(Clone, Debug)]
 pub struct Cgroups {
@@ -33,11 +33,22 @@ impl Cgroups {
         })
     }
 
-    /// The folder of the cgroup that the user named, or of the root.
-    pub fn resolve(&self, named: Option<&Path>) -> Result<PathBuf> {
-        let Some(named) = named else {
-            return Ok(self.mount.clone());
-        };
+    /// The folders of the cgroups that the user named, or of the root. One that is
+    /// below another is left out, or each of its packets would be seen twice.
+    pub fn resolve(&self, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        if named.is_empty() {
+            return Ok(vec![self.mount.clone()]);
+        }
+        let folders = named
+            .iter()
+            .map(|named| Ok(self.folder(named)?.canonicalize()?));
+        let mut folders: Vec<PathBuf> = folders.collect::<Result<_>>()?;
+        folders.sort();
+        folders.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(folders)
+    }
+
+    fn folder(&self, named: &Path) -> Result<PathBuf> {
         let is_cgroup = |folder: &Path| folder.join("cgroup.controllers").exists();
         let below_mount = self.mount.join(named.strip_prefix("/").unwrap_or(named));
         match [named.to_owned(), below_mount]
@@ -52,6 +63,11 @@ impl Cgroups {
                 self.mount.display()
             ),
         }
+    }
+
+    /// The folder of a path as `/proc/PID/cgroup` gives it.
+    pub fn folder_at(&self, path: &str) -> PathBuf {
+        self.mount.join(path.trim_start_matches('/'))
     }
 
     /// The path of cgroup `id`, if process `pid` is still there to ask.
@@ -81,17 +97,22 @@ impl Cgroups {
     }
 }
 
+/// Folders, as a message names them.
+pub fn list(folders: &[PathBuf]) -> String {
+    let folders: Vec<_> = folders.iter().map(|path| path.to_string_lossy()).collect();
+    folders.join(", ")
+}
+
 /// The innermost systemd service or scope in a cgroup path.
 pub fn unit(path: &str) -> Option<&str> {
     path.rsplit('/')
         .find(|part| part.ends_with(".service") || part.ends_with(".scope"))
 }
 
-/// The short id of the innermost container in a cgroup path.
+/// The id of the innermost container in a cgroup path.
 pub fn container(path: &str) -> Option<&str> {
     path.rsplit(|letter: char| !letter.is_ascii_hexdigit())
         .find(|digits| digits.len() == CONTAINER_ID_LEN)
-        .map(|id| &id[..SHORT_ID_LEN])
 }
 
 #[cfg(test)]
@@ -103,8 +124,8 @@ mod tests {
         let id = "0123456789abcdef".repeat(4);
         let docker = format!("/system.slice/docker-{id}.scope");
         let kubelet = format!("/kubepods/burstable/pod6f1c3a2e-0d5b-4c1e-9a7f-3b2d1e0c9f8a/{id}");
-        assert_eq!(container(&docker), Some("0123456789ab"));
-        assert_eq!(container(&kubelet), Some("0123456789ab"));
+        assert_eq!(container(&docker), Some(id.as_str()));
+        assert_eq!(container(&kubelet), Some(id.as_str()));
         assert_eq!(unit(&kubelet), None);
 
         let service = "/system.slice/nginx.service/workers";

@@ -1,37 +1,38 @@
 //! What the agent needs of a host: each check says what is wrong and how to mend it.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use caps::{CapSet, Capability};
+use serde::Serialize;
 
 use crate::{
-    cgroups::Cgroups,
+    cgroups::{self, Cgroups},
+    cli::DoctorOptions,
+    output,
     probe::{self, KernelTypes, Probe},
 };
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
-/// From `linux/capability.h`.
-const CAP_NET_ADMIN: u32 = 12;
-const CAP_SYS_ADMIN: u32 = 21;
-const CAP_PERFMON: u32 = 38;
-const CAP_BPF: u32 = 39;
+/// To load programs, to read kernel memory from them, and to attach to packets.
+const NEEDED: [Capability; 3] = [
+    Capability::CAP_BPF,
+    Capability::CAP_PERFMON,
+    Capability::CAP_NET_ADMIN,
+];
 
 /// What `run` needs, found by the same checks that `doctor` prints.
 pub struct Preflight {
     pub types: KernelTypes,
     pub cgroups: Cgroups,
-    pub watched: PathBuf,
+    pub watched: Vec<PathBuf>,
 }
 
-pub fn preflight(cgroup: Option<&Path>) -> Result<Preflight> {
+pub fn preflight(named: &[PathBuf]) -> Result<Preflight> {
     privileges()?;
     let types = btf()?;
-    let (cgroups, watched) = cgroup2(cgroup)?;
+    let (cgroups, watched) = cgroup2(named)?;
     Ok(Preflight {
         types,
         cgroups,
@@ -39,15 +40,26 @@ pub fn preflight(cgroup: Option<&Path>) -> Result<Preflight> {
     })
 }
 
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    /// `ok`, `fail` or `note`.
+    result: &'static str,
+    finding: String,
+}
+
 /// Prints every check. Loads the probe, and attaches nothing.
-pub fn report(cgroup: Option<&Path>) -> Result<()> {
-    let mut lines = Vec::new();
-    let mut failures = 0;
-    let mut note = |name: &str, result: Result<String>| {
-        failures += usize::from(result.is_err());
-        lines.push(match result {
-            Ok(finding) => format!("ok    {name:<11}{finding}"),
-            Err(error) => format!("FAIL  {name:<11}{error:#}"),
+pub fn report(options: &DoctorOptions) -> Result<()> {
+    let mut checks = Vec::new();
+    let mut note = |name: &'static str, result: Result<String>| {
+        let (result, finding) = match result {
+            Ok(finding) => ("ok", finding),
+            Err(error) => ("fail", format!("{error:#}")),
+        };
+        checks.push(Check {
+            name,
+            result,
+            finding,
         });
     };
     note("kernel", kernel());
@@ -59,7 +71,7 @@ pub fn report(cgroup: Option<&Path>) -> Result<()> {
     );
     note(
         "cgroup2",
-        cgroup2(cgroup).map(|(_, watched)| watched.display().to_string()),
+        cgroup2(&options.cgroups).map(|(_, watched)| cgroups::list(&watched)),
     );
     let mut missing = Vec::new();
     match btf() {
@@ -73,15 +85,26 @@ pub fn report(cgroup: Option<&Path>) -> Result<()> {
             }
         }
     }
-    lines.extend(
-        missing
-            .iter()
-            .map(|hook| format!("note  {:<11}{hook}", "hook")),
-    );
+    checks.extend(missing.iter().map(|hook| Check {
+        name: "hook",
+        result: "note",
+        finding: hook.to_string(),
+    }));
+    let is_ok = checks.iter().all(|check| check.result != "fail");
+    let line = |check: &Check| {
+        let result = check.result.replace("fail", "FAIL");
+        format!("{result:<6}{:<11}{}\n", check.name, check.finding)
+    };
     // A reader that has gone away changes nothing about the verdict.
-    writeln!(io::stdout(), "{}", lines.join("\n")).ok();
+    output::print(match options.json {
+        true => format!(
+            "{:#}\n",
+            serde_json::json!({ "ok": is_ok, "checks": checks })
+        ),
+        false => checks.iter().map(line).collect(),
+    })?;
     ensure!(
-        failures == 0,
+        is_ok,
         "this host cannot record until each FAIL above is mended"
     );
     Ok(())
@@ -108,24 +131,13 @@ fn kernel() -> Result<String> {
 }
 
 fn privileges() -> Result<()> {
-    let status =
-        fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
-    let effective = status
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok())
-        .context("/proc/self/status lists no capabilities")?;
-    let has = |capability: u32| {
-        effective & (1 << capability) != 0 || effective & (1 << CAP_SYS_ADMIN) != 0
-    };
-    let needed = [
-        (CAP_BPF, "CAP_BPF"),
-        (CAP_PERFMON, "CAP_PERFMON"),
-        (CAP_NET_ADMIN, "CAP_NET_ADMIN"),
-    ];
-    let lacking: Vec<&str> = needed
-        .into_iter()
-        .filter(|&(bit, _)| !has(bit))
-        .map(|(_, name)| name)
+    let held = caps::read(None, CapSet::Effective).context("cannot read the capabilities")?;
+    let is_lacking =
+        |needed: &&Capability| !held.contains(needed) && !held.contains(&Capability::CAP_SYS_ADMIN);
+    let lacking: Vec<String> = NEEDED
+        .iter()
+        .filter(is_lacking)
+        .map(ToString::to_string)
         .collect();
     ensure!(
         lacking.is_empty(),
@@ -147,7 +159,7 @@ fn btf() -> Result<KernelTypes> {
         .with_context(|| format!("cannot use the kernel's BTF at {}", probe::BTF_PATH))
 }
 
-fn cgroup2(named: Option<&Path>) -> Result<(Cgroups, PathBuf)> {
+fn cgroup2(named: &[PathBuf]) -> Result<(Cgroups, Vec<PathBuf>)> {
     let cgroups = Cgroups::find().map_err(|error| {
         anyhow!("{error:#}: mount one, as in `mount -t cgroup2 none /sys/fs/cgroup`")
     })?;

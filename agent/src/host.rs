@@ -23,7 +23,7 @@ const INTERFACE_FILES: [(&str, &str); 5] = [
 
 /// `own` holds the agent's figures, and `cgroups` the folders to read throttling from.
 pub fn record<'a>(
-    own: &[(&str, u64)],
+    own: &[(String, u64)],
     cgroups: impl Iterator<Item = (&'a str, PathBuf)>,
 ) -> HostRecord {
     let mut readings = Vec::new();
@@ -34,8 +34,8 @@ pub fn record<'a>(
             value,
         });
     };
-    for &(metric, value) in own {
-        add(metric, "", value);
+    for (metric, value) in own {
+        add(metric, "", *value);
     }
 
     let mut interfaces: Vec<_> = fs::read_dir("/sys/class/net")

@@ -1,24 +1,43 @@
-//! `narrows-agent`: loads the probe, drains its events, and stores RPC records.
+//! `narrows-agent`: loads the probe, drains its events, and stores, serves or
+//! shows the RPCs that they make.
+//!
+//! ```text
+//!                                       ┌─ store ─ .rpcs, .digests, .trace
+//! probe ─ filter ─ assembler ─ records ─┼─ metrics ─ /metrics
+//! └───────────── source ─────────────┘  └─ top
+//! ```
 
+mod calls;
 mod cgroups;
 mod cli;
 mod clock;
+mod containers;
 mod doctor;
+mod filter;
 mod host;
+mod metrics;
+mod output;
 mod owners;
+mod privileges;
 mod probe;
 mod run;
 mod sampler;
+mod source;
+mod status;
 mod store;
+mod top;
 
-use std::{io::Write, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use anyhow::{Context, Result};
+use clap::CommandFactory;
 
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
     env_logger::Builder::from_env(
         env_logger::Env::new().filter_or("NARROWS_LOG", "info,aya=error"),
     )
@@ -28,15 +47,26 @@ fn main() -> ExitCode {
         level => writeln!(out, "{}: {}", level.as_str().to_lowercase(), record.args()),
     })
     .init();
-    let result = match cli.command {
-        Command::Run(options) => run::run(&options),
-        Command::Doctor(options) => doctor::report(options.cgroup.as_deref()),
-    };
-    match result {
+    match Cli::read().and_then(|cli| dispatch(cli.command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            writeln!(io::stderr(), "error: {error:#}").ok();
             ExitCode::FAILURE
         }
+    }
+}
+
+fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Run(options) => run::run(&options),
+        Command::Top(options) => top::run(&options),
+        Command::Doctor(options) => doctor::report(&options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "narrows-agent", &mut script);
+            output::print(script).map(drop)
+        }
+        Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .with_context(|| format!("cannot write to the folder {}", folder.display())),
     }
 }

@@ -1,6 +1,6 @@
 //! Names for the processes that the probe reports by number.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{fs, path::PathBuf, sync::Arc};
 
 use foldhash::HashMap;
 use narrows_agent_ebpf::events;
@@ -8,11 +8,13 @@ use narrows_telemetry::{
     event::{KernelName, Owner},
     units::{Instant, Span},
 };
-use nix::unistd::User;
 
-use crate::cgroups::{self, Cgroups};
+use crate::{
+    cgroups::{self, Cgroups},
+    containers::{Containers, Names},
+};
 
-/// A cache that grows past this is emptied. Hosts fork without end.
+/// The cache of processes is emptied if it grows past this. Hosts fork without end.
 const MAX_CACHED: usize = 8_192;
 
 /// Bounds the files read for each host record.
@@ -21,8 +23,18 @@ const MAX_WATCHED_CGROUPS: usize = 256;
 /// Searching a large cgroup tree takes milliseconds, so it is rationed.
 const SEARCH_EVERY: Span = Span::millis(200);
 
+/// The kubelet names a container just after it starts, so one with no name is looked up again.
+const RENAME_EVERY: Span = Span::secs(2);
+
+/// How often processes and cgroups that have gone are forgotten.
+const TIDY_EVERY: Span = Span::secs(60);
+
 pub struct Owners {
     cgroups: Cgroups,
+    containers: Containers,
+    container_names: HashMap<String, Option<Names>>,
+    renamed_at: Instant,
+    tidied_at: Instant,
     known: HashMap<(u32, u32, u64, KernelName), Arc<Owner>>,
     users: HashMap<u32, String>,
     cgroup_paths: HashMap<u64, String>,
@@ -30,9 +42,13 @@ pub struct Owners {
 }
 
 impl Owners {
-    pub fn new(cgroups: Cgroups) -> Self {
+    pub fn new(cgroups: Cgroups, containers: Containers) -> Self {
         Self {
             cgroups,
+            containers,
+            container_names: HashMap::default(),
+            renamed_at: Instant::default(),
+            tidied_at: Instant::default(),
             known: HashMap::default(),
             users: HashMap::default(),
             cgroup_paths: HashMap::default(),
@@ -48,41 +64,66 @@ impl Owners {
         }
         if self.known.len() >= MAX_CACHED {
             self.known.clear();
-            self.users.clear();
-            self.cgroup_paths.clear();
         }
         let cgroup = self.cgroup_path(event);
+        let container = cgroup.as_deref().and_then(cgroups::container);
+        let names = container.and_then(|id| self.container_names(id));
         let owner = Arc::new(Owner {
             process: name.to_string(),
             pid: event.pid,
             user: self.user(event.uid),
             unit: cgroup.as_deref().and_then(cgroups::unit).map(str::to_owned),
-            container: cgroup
-                .as_deref()
-                .and_then(cgroups::container)
-                .map(str::to_owned),
+            container: container.map(|id| id[..cgroups::SHORT_ID_LEN].to_owned()),
+            pod: names.as_ref().and_then(|names| names.pod.clone()),
+            pod_namespace: names.as_ref().and_then(|names| names.pod_namespace.clone()),
+            container_name: names.map(|names| names.container),
             cgroup,
-            ..Owner::default()
         });
         self.known.insert(key, Arc::clone(&owner));
         owner
     }
 
+    pub fn tick(&mut self, now: Instant) {
+        if now - self.tidied_at >= TIDY_EVERY {
+            self.tidied_at = now;
+            self.known.retain(|_, owner| Arc::strong_count(owner) > 1);
+            self.users.clear();
+            self.container_names.clear();
+            self.cgroup_paths
+                .retain(|_, path| self.cgroups.folder_at(path).exists());
+        }
+        if now - self.renamed_at >= RENAME_EVERY {
+            self.renamed_at = now;
+            self.container_names.retain(|_, names| names.is_some());
+            self.known
+                .retain(|_, owner| owner.container.is_none() || owner.container_name.is_some());
+        }
+    }
+
     /// The path and folder of some of the cgroups whose processes made RPCs.
     pub fn cgroups(&self) -> impl Iterator<Item = (&str, PathBuf)> {
         let paths = self.cgroup_paths.values().take(MAX_WATCHED_CGROUPS);
-        paths.map(|path| {
-            (
-                path.as_str(),
-                self.cgroups.mount.join(path.trim_start_matches('/')),
-            )
-        })
+        paths.map(|path| (path.as_str(), self.cgroups.folder_at(path)))
     }
 
+    fn container_names(&mut self, id: &str) -> Option<Names> {
+        let names = self.container_names.entry(id.to_owned());
+        names.or_insert_with(|| self.containers.names(id)).clone()
+    }
+
+    /// Not through NSS, which can wait on a network and is absent from a static build.
     fn user(&mut self, uid: u32) -> String {
-        let look_up = || match User::from_uid(uid.into()) {
-            Ok(Some(user)) => user.name,
-            _ => uid.to_string(),
+        let look_up = || {
+            let (users, number) = (
+                fs::read_to_string("/etc/passwd").unwrap_or_default(),
+                uid.to_string(),
+            );
+            let entry = users
+                .lines()
+                .find(|line| line.split(':').nth(2) == Some(&number));
+            entry
+                .and_then(|line| line.split(':').next())
+                .map_or(number, str::to_owned)
         };
         self.users.entry(uid).or_insert_with(look_up).clone()
     }

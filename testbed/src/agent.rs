@@ -1,9 +1,10 @@
 //! The real agent, watching one of a lab's cgroups.
 
 use std::{
+    fs,
     io::{BufRead, BufReader, Read},
     path::Path,
-    process::{Child, ChildStderr, Stdio},
+    process::{Child, ChildStderr, Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,7 +26,17 @@ pub struct Agent {
 impl Agent {
     /// Returns once the probe is attached.
     pub fn start(lab: &Lab, watched: &Cgroup, out: &Path, options: &[&str]) -> Result<Self> {
-        let mut command = lab.tool(programs::sibling("narrows-agent")?);
+        let program = lab.tool(programs::sibling("narrows-agent")?);
+        Self::start_as(program, watched, out, options)
+    }
+
+    /// The same for a `command` that is an agent's program, or a wrapper that executes one.
+    pub fn start_as(
+        mut command: Command,
+        watched: &Cgroup,
+        out: &Path,
+        options: &[&str],
+    ) -> Result<Self> {
         command
             .arg("run")
             .arg("--cgroup")
@@ -54,6 +65,29 @@ impl Agent {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.pid().try_into()?), signal)?)
+    }
+
+    /// A field of the agent's `/proc/PID/status`.
+    pub fn status(&self, field: &str) -> Result<String> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        Ok(value
+            .with_context(|| format!("no {field}"))?
+            .trim()
+            .to_owned())
+    }
+
+    pub fn resident_kib(&self) -> Result<u64> {
+        Ok(self.status("VmRSS")?.trim_end_matches(" kB").parse()?)
+    }
+
+    /// Sends SIGKILL, and waits for the process to be gone.
+    pub fn kill(mut self) -> Result<()> {
+        self.process.kill()?;
+        self.process.wait()?;
+        Ok(())
     }
 
     /// Interrupts the agent, and gives what it has logged since it was ready.

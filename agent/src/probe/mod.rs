@@ -6,7 +6,7 @@
 mod btf;
 mod translate;
 
-use std::{fs::File, path::Path, thread};
+use std::{fs::File, path::PathBuf, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
@@ -21,7 +21,7 @@ use narrows_agent_ebpf::control::{Loss, MAX_RINGS, MAX_SERVER_PORTS, Settings};
 use narrows_telemetry::{event::Event, units::Instant};
 
 pub use self::btf::{BTF_PATH, KernelTypes};
-use crate::{cli::RunOptions, owners::Owners};
+use crate::{cli::WatchOptions, owners::Owners};
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probe/narrows.bpf.o");
@@ -46,7 +46,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn new(options: &RunOptions) -> Result<Self> {
+    pub fn new(options: &WatchOptions) -> Result<Self> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let rings = options.rings.unwrap_or(
             cores
@@ -150,21 +150,23 @@ impl Probe {
     }
 
     /// Tracepoints go first, so that no socket is marked before they can see it.
-    pub fn attach(&mut self, cgroup: &Path) -> Result<()> {
+    pub fn attach(&mut self, cgroups: &[PathBuf]) -> Result<()> {
         for name in &self.tracepoint_programs {
             let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
             program
                 .attach()
                 .with_context(|| format!("cannot attach {name}"))?;
         }
-        let cannot_attach = || format!("cannot attach to the cgroup {}", cgroup.display());
-        let folder = File::open(cgroup).with_context(cannot_attach)?;
-        for (name, direction) in PACKET_HOOKS {
-            let program: &mut CgroupSkb = program(&mut self.ebpf, name)?.try_into()?;
-            // As a link, this mode leaves other programs on the cgroup in place.
-            program
-                .attach(&folder, direction, CgroupAttachMode::Single)
-                .with_context(cannot_attach)?;
+        for cgroup in cgroups {
+            let cannot_attach = || format!("cannot attach to the cgroup {}", cgroup.display());
+            let folder = File::open(cgroup).with_context(cannot_attach)?;
+            for (name, direction) in PACKET_HOOKS {
+                let program: &mut CgroupSkb = program(&mut self.ebpf, name)?.try_into()?;
+                // As a link, this mode leaves other programs on the cgroup in place.
+                program
+                    .attach(&folder, direction, CgroupAttachMode::Single)
+                    .with_context(cannot_attach)?;
+            }
         }
         Ok(())
     }

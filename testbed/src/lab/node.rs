@@ -55,7 +55,7 @@ impl Node {
     }
 
     /// A path by which other programs can open this node's namespace.
-    pub(super) fn namespace_path(&self) -> String {
+    pub fn namespace_path(&self) -> String {
         format!(
             "/proc/{}/fd/{}",
             std::process::id(),

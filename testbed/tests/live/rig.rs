@@ -22,6 +22,24 @@ pub struct Rig {
     pub client: Link,
 }
 
+pub const METRICS_PORT: u16 = 9464;
+
+/// A process that is killed when this is dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
 pub struct Row(pub Value);
 
 impl Row {
@@ -159,6 +177,65 @@ impl Rig {
         python
     }
 
+    /// Runs `steady.py` on the client until it is dropped, or for `seconds`.
+    pub fn steady(&self, per_sec: u32, seconds: u64) -> Background {
+        let mut python = self.client().command("python3");
+        python.args(["-c", include_str!("steady.py"), &self.address()]);
+        python.args([per_sec.to_string(), seconds.to_string()]);
+        Background::start(python.arg(self.path("answered")))
+    }
+
+    /// When each of `steady.py`'s requests was answered, in microseconds since 1970.
+    /// Request N has the size N + 1,000.
+    pub fn answered(&self) -> Vec<i64> {
+        let times = std::fs::read_to_string(self.path("answered")).unwrap_or_default();
+        times.lines().map(|time| time.parse().unwrap()).collect()
+    }
+
+    /// Asks nginx from the client with curl.
+    pub fn curl(&self, address: &str, path: &str) {
+        let mut curl = self.client().command("curl");
+        programs::output(curl.args(["-s", "-o", "/dev/null", &format!("http://{address}/{path}")]))
+            .unwrap();
+    }
+
+    /// The status and body of a GET to an address on the server's own loopback.
+    pub fn get(&self, port: u16, path: &str) -> Option<(u16, String)> {
+        let ask = || {
+            let mut server = std::net::TcpStream::connect(("127.0.0.1", port))?;
+            server.set_read_timeout(Some(Duration::from_secs(20)))?;
+            server.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            Ok(std::io::read_to_string(server)?)
+        };
+        let reply = self.server().enter(ask).ok()?;
+        let (head, body) = reply.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+    }
+
+    /// A command with the server's loopback, which the lab's agents do not watch.
+    pub fn beside_server(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut nsenter = self.lab.tool("nsenter");
+        nsenter.arg(format!("--net={}", self.server().namespace_path()));
+        nsenter.arg(program).env("no_proxy", "*");
+        nsenter
+    }
+
+    /// An agent that records every RPC, and serves its metrics on [`METRICS_PORT`].
+    pub fn serving_agent(&self, program: Command, out: &Path, options: &[&str]) -> Agent {
+        let listen = format!("127.0.0.1:{METRICS_PORT}");
+        let options = [&["--sample", "1", "--listen", &listen], options].concat();
+        Agent::start_as(program, self.lab.cgroup(), out, &options).unwrap()
+    }
+
+    /// The sum of that agent's series whose names and labels start with `start`.
+    pub fn metric(&self, start: &str) -> f64 {
+        let (_, page) = self.get(METRICS_PORT, "/metrics").unwrap();
+        let series = page.lines().filter(|line| line.starts_with(start));
+        series
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
     /// Starts a scenario's server, and waits until it listens.
     pub fn serve(&self, scenario: &str) -> Child {
         let mut server = self
@@ -188,6 +265,22 @@ impl Rig {
         self.converse(scenario);
         self.finish(agent)
     }
+}
+
+pub fn agent_program() -> PathBuf {
+    programs::sibling("narrows-agent").unwrap()
+}
+
+/// The files in `folder` that end in `extension`, by name.
+pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut files: Vec<PathBuf> = entries
+        .filter(|path| path.extension() == Some(extension.as_ref()))
+        .collect();
+    files.sort();
+    files
 }
 
 pub fn narrows() -> Command {

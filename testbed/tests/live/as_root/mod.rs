@@ -8,4 +8,5 @@ mod lab;
 mod protocols;
 mod refusals;
 mod sampling;
+mod soak;
 mod witnesses;

@@ -1,0 +1,147 @@
+//! `--listen`: `/metrics` for Prometheus, and `/healthz`.
+
+mod exposition;
+mod http;
+mod services;
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use narrows_telemetry::record::Record;
+
+use self::{
+    exposition::{Exposition, Type},
+    http::Response,
+    services::Services,
+};
+use crate::{cli::MetricsOptions, clock, status::Status};
+
+/// The recorder publishes twice a second. After this long it is stuck.
+const STUCK: Duration = Duration::from_secs(10);
+
+pub fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
+}
+
+#[derive(Clone)]
+pub struct Metrics(Arc<Mutex<State>>);
+
+#[derive(Clone)]
+struct State {
+    services: Services,
+    status: Status,
+    published_at: Instant,
+}
+
+impl Metrics {
+    pub fn serve(listener: TcpListener, options: &MetricsOptions) -> Result<Self> {
+        let metrics = Self(Arc::new(Mutex::new(State {
+            services: Services::new(options),
+            status: Status::default(),
+            published_at: Instant::now(),
+        })));
+        log::info!("serving http://{}/metrics", listener.local_addr()?);
+        let shared = metrics.clone();
+        http::serve(listener, move |path| shared.answer(path))?;
+        Ok(metrics)
+    }
+
+    pub fn count(&self, records: &[Record]) {
+        self.lock().services.count(records);
+    }
+
+    pub fn publish(&self, status: Status) {
+        let mut state = self.lock();
+        state.services.expire();
+        (state.status, state.published_at) = (status, Instant::now());
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn answer(&self, path: &str) -> Response {
+        match path {
+            "/metrics" => {
+                // A copy, so that recording does not wait while it is printed.
+                let state = self.lock().clone();
+                Response::new("200 OK", state.expose())
+            }
+            "/healthz" => match self.lock().trouble() {
+                None => Response::new("200 OK", "ok\n"),
+                Some(trouble) => Response::new("503 Service Unavailable", trouble + "\n"),
+            },
+            _ => Response::new("404 Not Found", "There are /metrics and /healthz.\n"),
+        }
+    }
+}
+
+impl State {
+    fn trouble(&self) -> Option<String> {
+        let is_stuck = self.published_at.elapsed() > STUCK;
+        let stuck = is_stuck.then(|| "recording has stalled".to_owned());
+        stuck.or_else(|| self.status.disk_trouble.clone())
+    }
+
+    fn expose(&self) -> String {
+        let mut page = Exposition::default();
+        self.services.expose(&mut page);
+        for (name, value, help) in self.own_figures() {
+            let kind = if name.ends_with("_total") {
+                Type::Counter
+            } else {
+                Type::Gauge
+            };
+            page.family(&format!("narrows_agent_{name}"), kind, help);
+            page.sample("", &[], value);
+        }
+        page.family(
+            "narrows_agent_lost_total",
+            Type::Counter,
+            "What the agent could not record or store.",
+        );
+        for (loss, count) in &self.status.losses {
+            page.sample(
+                "",
+                &[("what", loss.what), ("cause", loss.cause)],
+                *count as f64,
+            );
+        }
+        page.family("narrows_agent_info", Type::Gauge, "The agent's version.");
+        page.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
+        page.into()
+    }
+
+    #[rustfmt::skip]
+    fn own_figures(&self) -> [(&'static str, f64, &'static str); 12] {
+        let status = &self.status;
+        [
+            ("healthy", f64::from(self.trouble().is_none()), "1 while /healthz answers 200."),
+            ("cpu_seconds_total", clock::cpu_used().as_secs_f64(), "The agent's CPU time. The probe's is charged to the processes that it watches."),
+            ("resident_bytes", resident_bytes().unwrap_or(f64::NAN), "The agent's resident memory, with its rings."),
+            ("sample_one_in", status.one_in.into(), "One RPC in this many is being recorded."),
+            ("rows_total", status.rows as f64, "Rows made."),
+            ("events_total", status.events as f64, "Events taken from the probe."),
+            ("connections", status.connections as f64, "Connections being followed."),
+            ("disk_bytes", status.disk_bytes as f64, "The size of this host's files, as of the last minute."),
+            ("backlog_bytes", status.backlog_bytes as f64, "What is waiting for the disk."),
+            ("clock_steps_total", status.clock_steps as f64, "Jumps in the date."),
+            ("crowded_digest_rows_total", status.crowded_rows as f64, "Rows digested as (other), past --max-groups."),
+            ("crowded_service_rows_total", self.services.crowded_rows() as f64, "Rows counted as (other), past --max-services."),
+        ]
+    }
+}
+
+fn resident_bytes() -> Option<f64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))?;
+    let kib: f64 = line.split_whitespace().next()?.parse().ok()?;
+    Some(kib * 1024.0)
+}

@@ -1,0 +1,241 @@
+//! RPCs, latency and time by constraint for each service, in a bounded number of series.
+
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use narrows_telemetry::{
+    budget::Constraint,
+    digest::OTHER,
+    event::Owner,
+    record::{Outcome, Record, Role},
+};
+
+use super::exposition::{Exposition, Type};
+use crate::{calls::Calls, cli::MetricsOptions, filter::server_port};
+
+/// The latency histogram's upper bounds, from a loopback's round trip to a timeout.
+const BOUNDS_US: [u64; 19] = [
+    50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
+    1_000_000, 2_500_000, 5_000_000, 10_000_000, 30_000_000, 60_000_000,
+];
+
+const ENDINGS: [Outcome; 4] = [
+    Outcome::Complete,
+    Outcome::Reset,
+    Outcome::Unanswered,
+    Outcome::ConnectFailed,
+];
+
+/// Two are equal when their labels are.
+#[derive(Clone)]
+struct Service {
+    role: Role,
+    /// The server's. `None` for the service that stands for all that found no room.
+    port: Option<u16>,
+    owner: Option<Arc<Owner>>,
+}
+
+impl Service {
+    fn identity(&self) -> (Role, Option<u16>, &str, &str) {
+        let name = match &self.owner {
+            Some(owner) => name_of(owner),
+            None if self.port.is_none() => OTHER,
+            None => "(unknown)",
+        };
+        let namespace = self
+            .owner
+            .as_ref()
+            .and_then(|owner| owner.pod_namespace.as_deref());
+        (self.role, self.port, name, namespace.unwrap_or_default())
+    }
+
+    fn sample(&self, page: &mut Exposition, suffix: &str, own: (&str, &str), value: f64) {
+        let (role, port, name, namespace) = self.identity();
+        let port = port.map(|port| port.to_string()).unwrap_or_default();
+        let labels = [
+            ("service", name),
+            ("pod_namespace", namespace),
+            ("role", role.name()),
+            ("port", &port),
+            own,
+        ];
+        page.sample(suffix, &labels, value);
+    }
+}
+
+impl PartialEq for Service {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Service {}
+
+impl Hash for Service {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.identity().hash(hasher);
+    }
+}
+
+/// The container's name, or else the systemd service's, or else the process's.
+/// These outlast a restart, as a pod's name and a pid do not.
+fn name_of(owner: &Owner) -> &str {
+    let unit = owner.unit.as_deref().filter(|_| owner.container.is_none());
+    let service = unit.and_then(|unit| unit.strip_suffix(".service"));
+    owner
+        .container_name
+        .as_deref()
+        .or(service)
+        .unwrap_or(&owner.process)
+}
+
+/// Weighted, so that sampling does not change them.
+#[derive(Clone, Default)]
+struct Counts {
+    endings: [u64; ENDINGS.len()],
+    /// The last has no upper bound.
+    buckets: [u64; BOUNDS_US.len() + 1],
+    latency_us: u64,
+    budget_us: [u64; Constraint::COUNT],
+    bytes: [u64; 2],
+}
+
+impl Counts {
+    fn add(&mut self, record: &Record, duration_us: Option<u64>) {
+        let weight = u64::from(record.weight);
+        for (sum, constraint) in self.budget_us.iter_mut().zip(Constraint::ALL) {
+            *sum = sum.wrapping_add(weight * record.budget[constraint]);
+        }
+        self.bytes[0] += weight * record.request_bytes;
+        self.bytes[1] += weight * record.response_bytes;
+        let ending = ENDINGS.iter().position(|&known| known == record.outcome);
+        let Some((duration_us, ending)) = duration_us.zip(ending) else {
+            return;
+        };
+        self.endings[ending] += weight;
+        // A quick failure must not look like better latency.
+        if record.outcome == Outcome::Complete {
+            self.buckets[BOUNDS_US.partition_point(|&bound| bound < duration_us)] += weight;
+            self.latency_us = self.latency_us.wrapping_add(weight * duration_us);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Services {
+    known: HashMap<Service, (Counts, Instant)>,
+    calls: Calls,
+    max_services: usize,
+    expiry: Duration,
+    crowded_rows: u64,
+}
+
+impl Services {
+    pub fn new(options: &MetricsOptions) -> Self {
+        Self {
+            known: HashMap::default(),
+            calls: Calls::default(),
+            max_services: options.max_services,
+            expiry: options.series_expiry,
+            crowded_rows: 0,
+        }
+    }
+
+    pub fn count(&mut self, records: &[Record]) {
+        let now = Instant::now();
+        for record in records {
+            let mut service = Service {
+                role: record.endpoints.role,
+                port: Some(server_port(&record.endpoints)),
+                owner: record.owner.clone(),
+            };
+            if self.known.len() >= self.max_services && !self.known.contains_key(&service) {
+                (service.port, service.owner) = (None, None);
+                self.crowded_rows += 1;
+            }
+            let entry = self.known.entry(service);
+            let (counts, heard_at) = entry.or_insert_with(|| (Counts::default(), now));
+            counts.add(record, self.calls.ended_by(record));
+            *heard_at = now;
+        }
+    }
+
+    pub fn expire(&mut self) {
+        let now = Instant::now();
+        self.known
+            .retain(|_, (_, heard_at)| now - *heard_at < self.expiry);
+        self.calls.forget_stale();
+    }
+
+    pub fn crowded_rows(&self) -> u64 {
+        self.crowded_rows
+    }
+
+    pub fn expose(&self, page: &mut Exposition) {
+        let mut all: Vec<_> = self
+            .known
+            .iter()
+            .map(|(service, (counts, _))| (service, counts))
+            .collect();
+        all.sort_by_key(|(service, _)| service.identity());
+        let seconds = |micros: u64| micros as f64 / 1e6;
+
+        page.family(
+            "narrows_rpcs_total",
+            Type::Counter,
+            "Plain RPCs that have ended.",
+        );
+        for (service, counts) in &all {
+            for (outcome, count) in ENDINGS.into_iter().zip(counts.endings) {
+                service.sample(page, "", ("outcome", outcome.name()), count as f64);
+            }
+        }
+
+        page.family(
+            "narrows_rpc_duration_seconds",
+            Type::Histogram,
+            "How long complete RPCs took.",
+        );
+        let bounds = BOUNDS_US.map(|bound| seconds(bound).to_string());
+        for (service, counts) in &all {
+            let mut so_far = 0;
+            for (bound, count) in bounds
+                .iter()
+                .map(String::as_str)
+                .chain(["+Inf"])
+                .zip(counts.buckets)
+            {
+                so_far += count;
+                service.sample(page, "_bucket", ("le", bound), so_far as f64);
+            }
+            service.sample(page, "_sum", ("", ""), seconds(counts.latency_us));
+            service.sample(page, "_count", ("", ""), so_far as f64);
+        }
+
+        page.family(
+            "narrows_constraint_seconds_total",
+            Type::Counter,
+            "What RPCs, multiplexed turns and streams spent their time waiting for.",
+        );
+        for (service, counts) in &all {
+            for (constraint, micros) in Constraint::ALL.into_iter().zip(counts.budget_us) {
+                service.sample(page, "", ("constraint", constraint.name()), seconds(micros));
+            }
+        }
+
+        page.family(
+            "narrows_transferred_bytes_total",
+            Type::Counter,
+            "Bytes of requests and of responses.",
+        );
+        for (service, counts) in &all {
+            for (direction, bytes) in ["request", "response"].into_iter().zip(counts.bytes) {
+                service.sample(page, "", ("direction", direction), bytes as f64);
+            }
+        }
+    }
+}

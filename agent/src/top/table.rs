@@ -1,0 +1,276 @@
+//! Lays lines out in columns, for the screen and for a pipe.
+
+use narrows_telemetry::budget::Constraint;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::tally::Line;
+use crate::cli::{Grouping, Order};
+
+/// Stands for each constraint in a bar, in the order of [`Constraint::ALL`].
+pub const LETTERS: [char; Constraint::COUNT] = ['a', 'h', 'r', 'c', 'b', 'l', 'p', 'd', '?'];
+
+const GAP: usize = 2;
+
+/// A longer name is cut short, and the second is as far as it gives way to other columns.
+const NAME_WIDTHS: (usize, usize) = (40, 15);
+const BAR_WIDTHS: (usize, usize) = (30, 10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Process,
+    Role,
+    Port,
+    Peer,
+    Rpcs,
+    Failed,
+    P50,
+    P99,
+    Throughput,
+    Budget,
+    Constraint,
+}
+
+impl Field {
+    #[rustfmt::skip]
+    const ALL: [Self; 11] = [
+        Self::Process, Self::Role, Self::Port, Self::Peer, Self::Rpcs, Self::Failed,
+        Self::P50, Self::P99, Self::Throughput, Self::Budget, Self::Constraint,
+    ];
+
+    /// A narrow screen loses these, in this order.
+    #[rustfmt::skip]
+    const SPARE: [Self; 8] = [
+        Self::Failed, Self::Throughput, Self::Role, Self::P50, Self::Port, Self::Budget, Self::Peer, Self::Rpcs,
+    ];
+
+    pub fn of(order: Order) -> Self {
+        match order {
+            Order::Process => Self::Process,
+            Order::Peer => Self::Peer,
+            Order::Rpcs => Self::Rpcs,
+            Order::Failed => Self::Failed,
+            Order::P50 => Self::P50,
+            Order::P99 => Self::P99,
+            Order::Throughput => Self::Throughput,
+            Order::Constraint => Self::Constraint,
+        }
+    }
+
+    pub fn is_in(self, by: Grouping) -> bool {
+        !matches!(
+            (self, by),
+            (Self::Peer, Grouping::Process) | (Self::Process | Self::Port, Grouping::Peer)
+        )
+    }
+
+    /// Its title, and its least width.
+    fn heading(self) -> (&'static str, usize) {
+        match self {
+            Self::Process => ("PROCESS", 8),
+            Self::Role => ("ROLE", 6),
+            Self::Port => ("PORT", 5),
+            Self::Peer => ("PEER", 7),
+            Self::Rpcs => ("RPC/S", 6),
+            Self::Failed => ("FAIL/S", 7),
+            Self::P50 => ("P50", 7),
+            Self::P99 => ("P99", 7),
+            Self::Throughput => ("THROUGHPUT", 11),
+            Self::Budget => ("BUDGET", BAR_WIDTHS.1),
+            Self::Constraint => ("CONSTRAINT", 18),
+        }
+    }
+
+    fn is_number(self) -> bool {
+        use Field::*;
+        matches!(self, Port | Rpcs | Failed | P50 | P99 | Throughput)
+    }
+
+    fn text(self, line: &Line, width: usize) -> String {
+        let time = |micros: f64| scaled(micros, &[" µs", " ms", " s"]);
+        let text = match self {
+            Self::Process => line.process.as_deref().map(printable),
+            Self::Role => Some(line.role.to_string()),
+            Self::Port => line.port.map(|port| port.to_string()),
+            Self::Peer => line.peer.clone(),
+            Self::Rpcs => Some(rate(line.rpcs_per_sec)),
+            Self::Failed => Some(rate(line.failed_per_sec)),
+            Self::P50 => line.p50_us.map(time),
+            Self::P99 => line.p99_us.map(time),
+            Self::Throughput => Some(scaled(
+                line.throughput_bps,
+                &[" bit/s", " kbit/s", " Mbit/s", " Gbit/s"],
+            )),
+            Self::Budget => Some(bar(&line.budget, width)),
+            Self::Constraint => {
+                let (constraint, share) =
+                    (line.constraint(), line.budget[line.constraint() as usize]);
+                let with_share = format!("{:>3.0}% {constraint}", 100.0 * share);
+                Some(if width > self.heading().1 {
+                    with_share
+                } else {
+                    constraint.to_string()
+                })
+            }
+        };
+        text.unwrap_or_else(|| "-".to_owned())
+    }
+}
+
+/// The fields that are shown, each with its width.
+pub struct Columns(Vec<(Field, usize)>);
+
+impl Columns {
+    /// As much as fits in `room`, and always the field that is sorted by.
+    pub fn fit(lines: &[Line], by: Grouping, sorted: Field, room: usize) -> Self {
+        let widest = |field: Field| {
+            let widths = lines.iter().map(|line| field.text(line, 0).width());
+            widths.fold(field.heading().1, usize::max)
+        };
+        let least = |field: Field| match field {
+            Field::Process | Field::Peer => (field, widest(field).min(NAME_WIDTHS.1)),
+            _ => (field, field.heading().1),
+        };
+        let fields = Field::ALL.into_iter().filter(|field| field.is_in(by));
+        let mut columns = Self(fields.map(least).collect());
+        for spare in Field::SPARE {
+            let is_needed = spare == sorted || (spare, by) == (Field::Peer, Grouping::Peer);
+            if columns.width() > room && !is_needed {
+                columns.0.retain(|&(field, _)| field != spare);
+            }
+        }
+        let wishes = [
+            (Field::Peer, widest(Field::Peer)),
+            (Field::Process, widest(Field::Process).min(NAME_WIDTHS.0)),
+            (
+                Field::Constraint,
+                Field::Constraint.heading().1 + "100% ".len(),
+            ),
+            (Field::Budget, BAR_WIDTHS.0),
+        ];
+        for (wisher, wish) in wishes {
+            let left = room.saturating_sub(columns.width());
+            if let Some((_, width)) = columns.0.iter_mut().find(|(field, _)| *field == wisher)
+                && (wisher != Field::Constraint || *width + left >= wish)
+            {
+                *width = wish.min(width.saturating_add(left));
+            }
+        }
+        columns
+    }
+
+    /// Padded titles. `mark` follows that of the sorted field.
+    pub fn titles(&self, sorted: Field, mark: &str) -> String {
+        let title = |&(field, width): &(Field, usize)| {
+            let mark = if field == sorted { mark } else { "" };
+            cell(field, &format!("{}{mark}", field.heading().0), width)
+        };
+        self.0.iter().map(title).collect()
+    }
+
+    /// Padded cells.
+    pub fn cells<'a>(&'a self, line: &'a Line) -> impl Iterator<Item = (Field, String)> {
+        let padded = |&(field, width): &(Field, usize)| {
+            (field, cell(field, &field.text(line, width), width))
+        };
+        self.0.iter().map(padded)
+    }
+
+    fn width(&self) -> usize {
+        self.0.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP
+    }
+}
+
+fn cell(field: Field, text: &str, width: usize) -> String {
+    let text = match text.width() > width {
+        true => format!("{}…", clip(text, width - 1)),
+        false => text.to_owned(),
+    };
+    let (padding, gap) = (
+        " ".repeat(width.saturating_sub(text.width())),
+        " ".repeat(GAP),
+    );
+    match field.is_number() {
+        true => padding + &text + &gap,
+        false => text + &padding + &gap,
+    }
+}
+
+/// The start of `text` that takes at most `width` cells.
+pub fn clip(text: &str, width: usize) -> &str {
+    let mut used = 0;
+    let is_past = |letter: char| {
+        used += letter.width().unwrap_or_default();
+        used > width
+    };
+    text.find(is_past).map_or(text, |end| &text[..end])
+}
+
+/// A process can name itself an escape sequence, or reverse the rest of its line.
+pub fn printable(text: &str) -> String {
+    let show = |letter: char| match letter {
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => letter.escape_default().to_string(),
+        _ if letter.is_control() => letter.escape_default().to_string(),
+        _ => letter.to_string(),
+    };
+    text.chars().map(show).collect()
+}
+
+/// Rounds the running sum, so that the parts fill the width exactly.
+fn bar(shares: &[f64; Constraint::COUNT], width: usize) -> String {
+    let (mut bar, mut sum) = (String::new(), 0.0);
+    for (share, letter) in shares.iter().zip(LETTERS) {
+        sum += share;
+        let end = ((sum * width as f64).round() as usize).min(width);
+        bar.extend(std::iter::repeat_n(letter, end - bar.len()));
+    }
+    bar
+}
+
+pub fn rate(per_sec: f64) -> String {
+    match per_sec {
+        0.0 => "0".to_owned(),
+        _ => scaled(per_sec, &["", "k", "M"]),
+    }
+}
+
+/// Three figures, in the largest of `units` that leaves one before the point. Each is 1,000 of the last.
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / 1e3, unit + 1);
+    }
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$}{}", units[unit])
+}
+
+#[cfg(test)]
+mod tests {
+    use narrows_telemetry::record::Role;
+
+    use super::*;
+
+    #[test]
+    fn every_width_is_filled_and_never_overrun_whatever_a_process_is_called() {
+        let line = Line {
+            process: Some("数据库\x1b[2J (checkout-7d9f8b6c5d-x2x9q)".to_owned()),
+            role: Role::Server,
+            port: Some(65_535),
+            peer: Some("2001:db8:1234:5678:9abc:def0:1234:5678".to_owned()),
+            rpcs_per_sec: 999_600.0,
+            failed_per_sec: 0.2,
+            p50_us: Some(999.6),
+            p99_us: Some(1.2e8),
+            throughput_bps: 99.96e9,
+            budget: [0.25, 0.0, 0.0, 0.75, 0.0, 0.0, 0.0, 0.0, 0.0],
+        };
+        for room in 52..200 {
+            let lines = [line.clone()];
+            let columns = Columns::fit(&lines, Grouping::Both, Field::Rpcs, room);
+            let text: String = columns.cells(&line).map(|(_, cell)| cell).collect();
+            assert!(text.trim_end().width() <= room, "{room}: {text}");
+            assert_eq!(text.width(), columns.titles(Field::Rpcs, "▼").width());
+            assert!(text.contains("1.00M") && text.contains("120 s") && !text.contains('\x1b'));
+        }
+        assert_eq!(bar(&line.budget, 8), "aacccccc");
+    }
+}
