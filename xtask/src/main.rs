@@ -4,9 +4,11 @@
 mod bench;
 mod demo;
 mod fuzz;
+mod package;
 mod packages;
 mod probe;
 mod shell;
+mod soak;
 mod test;
 mod vm;
 
@@ -24,6 +26,8 @@ Usage: cargo xtask COMMAND
   bench capture          Time `narrows export` on a 1 GB capture, beside tshark
   bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
   fuzz [SECONDS]         Fuzz the .rpcs and capture readers
+  package [--test]       Build a static agent, a tarball and a .deb; --test installs and records with it
+  soak [--minutes N]     Run that agent under connection churn, and check that its memory is flat
   build-ebpf [--lint]    Install the eBPF toolchain and rebuild the committed probe";
 
 fn main() -> ExitCode {
@@ -49,6 +53,9 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["fuzz"] => fuzz::run("60"),
         ["fuzz", seconds] => fuzz::run(seconds),
         ["bench", "model", options @ ..] => bench::model(options),
+        ["package"] => package::run(false),
+        ["package", "--test"] => package::run(true),
+        ["soak", options @ ..] => soak::run(options),
         ["build-ebpf"] => probe::build(false),
         ["build-ebpf", "--lint"] => probe::build(true),
         [] | ["help"] | [.., "--help" | "-h"] => {

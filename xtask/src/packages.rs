@@ -24,6 +24,12 @@ pub const TESTS: &[Need<'_>] = &[
     ("redis-server", "redis-server"),
     ("h2load", "nghttp2-client"),
     ("openssl", "openssl"),
+    ("tmux", "tmux"),
+    ("promtool", "prometheus"),
+    ("/usr/share/doc/libfaketime", "libfaketime"),
+    ("mkfs.ext4", "e2fsprogs"),
+    ("chromium", "chromium"),
+    ("/usr/share/doc/python3-venv", "python3-venv"),
 ];
 
 pub const VM: &[Need<'_>] = &[

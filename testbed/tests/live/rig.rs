@@ -267,6 +267,10 @@ impl Rig {
     }
 }
 
+pub fn now_us() -> i64 {
+    jiff::Timestamp::now().as_microsecond()
+}
+
 pub fn agent_program() -> PathBuf {
     programs::sibling("narrows-agent").unwrap()
 }

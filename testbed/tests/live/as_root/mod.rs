@@ -1,12 +1,20 @@
 //! `cargo xtask test` runs what is under this name as root, and all else as the user.
 
 mod categories;
+mod choosing;
+mod crashes;
 mod demo;
+mod disks;
+mod folders;
 mod hard_traffic;
 mod http;
 mod lab;
+mod outputs;
+mod package;
+mod prometheus;
 mod protocols;
 mod refusals;
 mod sampling;
 mod soak;
+mod top;
 mod witnesses;
