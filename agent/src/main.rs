@@ -64,6 +64,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "narrows-agent", &mut script);
+            // clap_complete 4.6 spells a hyphenated name two ways for bash, and then completes no option.
+            let script =
+                String::from_utf8(script)?.replace("narrows__subcmd__agent", "narrows__agent");
             output::print(script).map(drop)
         }
         Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)

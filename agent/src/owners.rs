@@ -20,8 +20,10 @@ const MAX_CACHED: usize = 8_192;
 /// Bounds the files read for each host record.
 const MAX_WATCHED_CGROUPS: usize = 256;
 
-/// Searching a large cgroup tree takes milliseconds, so it is rationed.
+/// Searching a large cgroup tree takes milliseconds, so it is rationed: one search
+/// this often, with up to this much time saved for a burst.
 const SEARCH_EVERY: Span = Span::millis(200);
+const SEARCH_SAVINGS: Span = Span::secs(2);
 
 /// The kubelet names a container just after it starts, so one with no name is looked up again.
 const RENAME_EVERY: Span = Span::secs(2);
@@ -138,7 +140,10 @@ impl Owners {
             if now - self.searched_at < SEARCH_EVERY {
                 return None;
             }
-            self.searched_at = now;
+            self.searched_at = self
+                .searched_at
+                .max(Instant(now.0.saturating_sub(SEARCH_SAVINGS.0)))
+                + SEARCH_EVERY;
             self.cgroups.search(id)
         })?;
         self.cgroup_paths.insert(id, path.clone());

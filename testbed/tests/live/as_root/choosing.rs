@@ -198,8 +198,6 @@ fn pods_and_containers_are_named() {
         format!("machine.slice/libpod-{nameless}.scope"),
     ] {
         curl_in(&rig, &cgroup, "absent");
-        // curl is gone before its cgroup is looked up, and searches for one are rationed.
-        std::thread::sleep(std::time::Duration::from_millis(250));
     }
     let [_, clients] = rig.finish(agent);
     let columns = ["container", "container_name", "pod", "pod_namespace"];

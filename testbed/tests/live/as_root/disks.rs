@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -129,7 +129,14 @@ fn survive(cause: &str, mut set_broken: impl FnMut(&Path, bool)) {
 #[test]
 fn on_a_full_disk_the_agent_counts_what_it_drops_and_recovers() {
     survive("No space left", |disk, is_full| match is_full {
-        true => drop(fs::write(disk.join("filler"), vec![1; 16 << 20]).unwrap_err()),
+        true => {
+            // ext4 gives back some of what it had reserved once it has written.
+            let mut filler = fs::File::create(disk.join("filler")).unwrap();
+            for _ in 0..3 {
+                while filler.write_all(&[1; 1_024]).is_ok() {}
+                filler.sync_all().unwrap();
+            }
+        }
         false => fs::remove_file(disk.join("filler")).unwrap(),
     });
 }

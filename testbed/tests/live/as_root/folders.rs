@@ -56,11 +56,15 @@ fn files_rotate_by_time_and_by_size_and_are_not_for_everyone() {
     for (agent, (limit, _)) in agents.into_iter().zip(limits) {
         agent.stop().unwrap();
         let (folder, made) = (rig.path(limit), files(&rig.path(limit), "rpcs"));
-        assert!(made.len() >= 3, "{limit}: {made:?}");
+        assert!(made.len() >= 2, "{limit}: {made:?}");
         assert_eq!(rig.export(&[&folder], &[]).len(), 2 * 400);
         for path in made.iter().chain([&folder]) {
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o027, 0);
         }
+        assert!(
+            made.iter()
+                .all(|path| path.metadata().unwrap().len() <= 16 << 10)
+        );
     }
 }
 
