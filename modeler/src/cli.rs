@@ -291,6 +291,9 @@ pub struct ReadOptions {
     /// Keep rows that began before this time
     #[arg(long, value_name = "TIME", value_parser = filter::moment)]
     pub until: Option<i64>,
+    /// The rows are the readings in the host records, and not RPCs.
+    #[arg(skip)]
+    pub host_records: bool,
     /// From folders, read the .digests files even where there are rows too
     #[arg(long)]
     pub digests: bool,

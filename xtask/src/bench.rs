@@ -1,6 +1,6 @@
 //! `cargo xtask bench`: speed as ratios to peers, measured in one run.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use anyhow::Result;
 
@@ -39,6 +39,9 @@ pub fn capture() -> Result<()> {
 
 /// The modeler beside linfa and scikit-learn, which goes in an environment of its own.
 pub fn model(options: &[&str]) -> Result<()> {
+    if let ["--fleet", rest @ ..] = options {
+        return fleet(rest);
+    }
     packages::install_missing(&[
         ("/usr/share/doc/python3-venv", "python3-venv"),
         ("time", "time"),
@@ -60,15 +63,7 @@ pub fn model(options: &[&str]) -> Result<()> {
             "pyarrow",
         ]))?;
     }
-    let packages = [
-        "--package",
-        "narrows-modeler",
-        "--package",
-        "narrows-mixture",
-    ];
-    shell::run(
-        shell::cargo(&["build", "--locked", "--release", "--bins", "--examples"]).args(packages),
-    )?;
+    build_modeler()?;
     let mut script = Command::new(python);
     script
         .arg(shell::workspace().join("modeler/bench.py"))
@@ -80,4 +75,62 @@ pub fn model(options: &[&str]) -> Result<()> {
             .env_remove("OPENBLAS_CORETYPE")
             .env_remove("OPENBLAS_L2_SIZE"),
     )
+}
+
+fn build_modeler() -> Result<()> {
+    let packages = [
+        "--package",
+        "narrows-modeler",
+        "--package",
+        "narrows-mixture",
+    ];
+    shell::run(
+        shell::cargo(&["build", "--locked", "--release", "--bins", "--examples"]).args(packages),
+    )
+}
+
+/// Models a week of 200 hosts, resampled from the demo's recording. `options` may
+/// give another number of RPCs, and then `--both-ends`. It needs about 20 GB of disk.
+fn fleet(options: &[&str]) -> Result<()> {
+    packages::install_missing(&[("time", "time")])?;
+    build_modeler()?;
+    let (release, folder) = (
+        shell::target_dir().join("release"),
+        shell::target_dir().join("bench-fleet"),
+    );
+    fs::remove_dir_all(&folder).ok();
+    let measure = || {
+        shell::run(
+            Command::new(release.join("examples/fleet"))
+                .arg(shell::workspace().join("testbed/recordings/demo"))
+                .arg(folder.join("hosts"))
+                .arg("200")
+                .args(if options.is_empty() {
+                    &["44000000"]
+                } else {
+                    options
+                }),
+        )?;
+        for line in [
+            "model hosts -o all",
+            "model hosts -o one --where host=web199",
+        ] {
+            eprintln!("\n$ narrows {line}");
+            shell::run(
+                Command::new("/usr/bin/time")
+                    .args(["-f", "%e s elapsed, %U s user, %S s system, %M KiB at most"])
+                    .arg(release.join("narrows"))
+                    .args(line.split(' '))
+                    .current_dir(&folder),
+            )?;
+        }
+        shell::run(
+            Command::new("du")
+                .args(["-ah", "--exclude=web*", "--apparent-size"])
+                .arg(&folder),
+        )
+    };
+    let result = measure();
+    fs::remove_dir_all(&folder).ok();
+    result
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use narrows_telemetry::table::Table;
 
 use crate::{
-    cli::ExportOptions,
+    cli::{ExportOptions, ReadOptions},
     output::{self, Format, Partitioned},
     present::{self, count, summary},
     stream,
@@ -20,19 +20,18 @@ pub fn run(options: &ExportOptions) -> Result<ExitCode> {
         Format::of(&options.out)?;
     }
     let scratch = output::nearest_folder(output::parent(&options.out));
-    let rows = stream::open(&options.inputs, &options.read, options.join, &scratch)?;
+    let read = ReadOptions {
+        host_records: options.host_records,
+        ..options.read.clone()
+    };
+    let rows = stream::open(&options.inputs, &read, options.join, &scratch)?;
     super::ensure_not_an_input(&options.out, &rows.input)?;
-    let host_records = options
-        .host_records
-        .then(|| rows.input.host_records.to_table());
-    let fill = |write: &mut dyn FnMut(&Table) -> Result<()>| match &host_records {
-        Some(table) => write(table),
-        None => rows.for_each(|_, table| Ok(table), |table| write(&table)),
+    let fill = |write: &mut dyn FnMut(&Table) -> Result<()>| {
+        rows.for_each(|_, table| Ok(table), |table| write(&table))
     };
     let mut place = options.out.display().to_string();
     if is_partitioned {
-        let columns = host_records.as_ref().unwrap_or(&rows.input.table);
-        let mut folder = Partitioned::new(&options.out, columns, &options.partition_by)?;
+        let mut folder = Partitioned::new(&options.out, &rows.input.table, &options.partition_by)?;
         fill(&mut |table| folder.write(table))?;
         place += &format!(", in {} partitions", count(folder.finish()? as f64));
     } else {
@@ -41,7 +40,10 @@ pub fn run(options: &ExportOptions) -> Result<ExitCode> {
     rows.joined
         .into_iter()
         .for_each(|joined| present::note(&summary::joined(joined)));
-    let written = host_records.as_ref().map_or(rows.count, Table::rows);
-    present::note(&format!("Wrote {} rows to {place}", count(written as f64)));
+
+    present::note(&format!(
+        "Wrote {} rows to {place}",
+        count(rows.count as f64)
+    ));
     Ok(ExitCode::SUCCESS)
 }

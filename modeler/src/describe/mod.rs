@@ -80,6 +80,13 @@ pub struct Blob {
     pub moments: Moments,
 }
 
+impl Blob {
+    /// Otherwise its constraint is `unknown` for want of one, and is not worth showing.
+    pub fn has_budget(&self) -> bool {
+        self.advice.is_some()
+    }
+}
+
 /// What would be saved if a blob never waited for its constraint, and nothing else took that place.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Saving {

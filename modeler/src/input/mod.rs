@@ -6,6 +6,7 @@ mod delimited;
 mod digests;
 mod discover;
 pub mod events;
+mod hosts;
 mod json_lines;
 mod parquet;
 mod rpcs;
@@ -27,7 +28,7 @@ use narrows_telemetry::{
     trace,
 };
 
-pub use self::{cells::time as parse_time, rpcs::HostRecords};
+pub use self::{cells::time as parse_time, hosts::HostRecords};
 use crate::{cli::ReadOptions, filter::Filter};
 
 /// Text is decoded in memory. Larger tables are smaller and faster as Parquet.
@@ -169,10 +170,12 @@ fn unzipped(mut file: BufReader<File>) -> Result<Box<dyn BufRead>> {
 
 /// Binary formats are known by their first bytes, and text by its extension.
 fn read_file(path: &Path, options: &ReadOptions, input: &mut Input, sink: Sink<'_>) -> Result<()> {
+    const NO_HOST_RECORDS: &str = "only .rpcs files hold host records";
     let mut file = BufReader::new(File::open(path)?);
     let start = file.fill_buf()?;
     ensure!(!start.is_empty(), "it is empty");
     if start.starts_with(b"PAR1") {
+        ensure!(!options.host_records, NO_HOST_RECORDS);
         return parquet::read(file.into_inner(), sink);
     }
     let mut reader = unzipped(file)?;
@@ -180,8 +183,9 @@ fn read_file(path: &Path, options: &ReadOptions, input: &mut Input, sink: Sink<'
     if reader.fill_buf()?.starts_with(&file::SIGNATURE) || extension == file::EXTENSION {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
-        return rpcs::read(path, &bytes, input, sink);
+        return rpcs::read(path, &bytes, options, input, sink);
     }
+    ensure!(!options.host_records, NO_HOST_RECORDS);
     if reader.fill_buf()?.starts_with(&digest::SIGNATURE) || extension == digest::EXTENSION {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;

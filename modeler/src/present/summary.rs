@@ -14,7 +14,8 @@ const MUCH_TIME: f64 = 0.05;
 /// A runner-up with less than this share is not worth naming.
 const NOTABLE_RUNNER_UP: f64 = 0.05;
 
-const NOTABLE_SAVING: f64 = 0.001;
+/// Nor is a saving of less than this share of all time.
+pub const NOTABLE_SAVING: f64 = 0.001;
 
 pub fn lines(model: &Model) -> Vec<String> {
     let mut lines = vec![headline(model)];

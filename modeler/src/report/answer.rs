@@ -56,15 +56,15 @@ impl Budget {
 }
 
 pub fn name(blob: &Blob) -> String {
-    match blob.constraint_share {
-        Some(_) => format!("Blob {}: {}", blob.id, blob.constraint),
-        None => format!("Blob {}", blob.id),
+    match blob.has_budget() {
+        true => format!("Blob {}: {}", blob.id, blob.constraint),
+        false => format!("Blob {}", blob.id),
     }
 }
 
 impl Card {
     pub fn of(model: &Model, blob: &Blob, paint: &Paint) -> Self {
-        let has_budget = blob.constraint_share.is_some();
+        let has_budget = blob.has_budget();
         let mut facts = vec![(format!("of {}", summary::noun(model)), percent(blob.share))];
         facts.extend(
             blob.time_share

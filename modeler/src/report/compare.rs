@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     compare::{BlobChange, Change, Comparison, Side},
-    present::{self, changes, count, percent, quantity},
+    present::{self, changes, count, percent, quantity, summary},
 };
 
 const METRICS_SHOWN: usize = 6;
@@ -64,9 +64,16 @@ fn headline(comparison: &Comparison) -> String {
             .abs()
             .total_cmp(&other.change.estimate.abs())
     });
-    largest.map_or(verdict.to_owned(), |change| {
-        format!("{verdict}: {}", changes::brief(change))
-    })
+    let in_a_blob = comparison.blobs.iter().find_map(|blob| {
+        let change = blob.changes.first()?;
+        Some(match (&blob.before, &blob.after) {
+            (Some(_), Some(after)) => format!("in blob {}, {}", after.blob, changes::brief(change)),
+            (None, side) => format!("blob {} is new", side.as_ref()?.blob),
+            (Some(before), None) => format!("blob {} vanished", before.blob),
+        })
+    });
+    let what = largest.map(changes::brief).or(in_a_blob);
+    what.map_or(verdict.to_owned(), |what| format!("{verdict}: {what}"))
 }
 
 fn part<'a>(scene: &'a Scene<'_>, side: &Side) -> Option<&'a Part<'a>> {
@@ -117,9 +124,21 @@ fn card(scene: &Scene<'_>, comparison: &Comparison, change: &BlobChange) -> Opti
     card.budgets = budgets
         .filter_map(|(label, (side, _))| Some(Budget::of(label, &side.as_ref()?.totals)))
         .collect();
-    if change.after.is_none() {
-        card.notes.retain(|&(label, _)| label == "Who");
-    }
+    // Advice is for what is there now, and so is the saving.
+    card.notes.retain(|&(label, _)| {
+        label != "Could save" && (change.after.is_some() || label != "To help")
+    });
+    let saving = change.after.as_ref().and_then(|side| {
+        let seconds =
+            side.totals.seconds? * side.totals.time_by_constraint.get(&side.constraint)?;
+        Some(seconds / comparison.after.seconds?).filter(|&share| share >= summary::NOTABLE_SAVING)
+    });
+    card.notes.extend(saving.map(|share| {
+        (
+            "Could save",
+            format!("At most {} of all time after.", percent(share)),
+        )
+    }));
     let moved = change
         .changes
         .iter()

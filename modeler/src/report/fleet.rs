@@ -14,6 +14,9 @@ use crate::{
 
 const CARDS: usize = 8;
 
+/// Background that holds this share of its model's time is part of the answer.
+const MUCH_TIME: f64 = 0.05;
+
 struct Member<'a> {
     source: &'a str,
     model: &'a Model,
@@ -77,11 +80,19 @@ pub fn page(models: &[(String, Model)], fleet: &Fleet) -> Page {
         .with(tree(fleet, &members).wide())
         .with(delays::budgets("Time by constraint, in each model", &totals).wide())
         .with(listing(&members));
-    page.with(
-        Section::new("Answer").with(Block::Cards(members.iter().take(CARDS).map(card).collect())),
-    )
-    .with(evidence)
-    .with(method(models, fleet))
+    let scattered = models
+        .iter()
+        .filter(|(_, model)| model.background.time_share >= Some(MUCH_TIME));
+    let scattered = scattered.filter_map(|(name, model)| {
+        Some(Block::Text(format!(
+            "{name}. {}",
+            summary::background(model)?
+        )))
+    });
+    let answer = Section::new("Answer")
+        .with(Block::Cards(members.iter().take(CARDS).map(card).collect()))
+        .with_all(scattered.take(CARDS));
+    page.with(answer).with(evidence).with(method(models, fleet))
 }
 
 fn headline(models: &[(String, Model)], blobs: usize) -> String {

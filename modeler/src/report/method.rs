@@ -12,12 +12,15 @@ use crate::{
 
 const QUANTILES: u32 = 39;
 
+/// `model.json` has them all.
+const WARNINGS_SHOWN: usize = 200;
+
 /// For the first screen, so that no one acts on doubtful data unawares.
 pub fn pointer(model: &Model) -> Option<Block> {
     let first = present::sentence(model.warnings.first()?);
     Some(Block::Warning(match model.warnings.len() - 1 {
         0 => format!("{first}."),
-        more => format!("{first}. The last section has {more} more of these warnings."),
+        more => format!("{first}. There are {more} more warnings: see the last section."),
     }))
 }
 
@@ -93,6 +96,7 @@ fn quality(scene: &Scene<'_>) -> Grid {
         model
             .warnings
             .iter()
+            .take(WARNINGS_SHOWN)
             .map(|warning| ("Warning", present::sentence(warning))),
     );
     if model.warnings.is_empty() {

@@ -87,7 +87,7 @@ impl Paint {
     pub fn of_blobs(blobs: &[Blob]) -> Vec<Self> {
         let paint = |(index, blob): (usize, &Blob)| {
             let Some(constraint) =
-                Constraint::from_name(&blob.constraint).filter(|_| blob.constraint_share.is_some())
+                Constraint::from_name(&blob.constraint).filter(|_| blob.has_budget())
             else {
                 return Self::nth(index);
             };

@@ -2,7 +2,7 @@
 
 use std::{mem, num::NonZeroUsize, path::Path};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use narrows_telemetry::table::Table;
 
 use super::{
@@ -94,6 +94,10 @@ impl Raw {
             return batches.try_for_each(|rows| self.add(table.take(rows)));
         }
         if table.rows() > 0 {
+            ensure!(
+                self.batches.len() < Index::MAX_BATCHES,
+                "there are too many rows: raise --held-rows, or use `narrows sql`"
+            );
             self.index.add(self.batches.len(), &table);
             self.batches.push(self.spool.put(&table)?);
         }

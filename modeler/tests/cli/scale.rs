@@ -210,6 +210,20 @@ fn partitions_read_back_whatever_their_values_and_never_mix_with_old_files() {
 }
 
 #[test]
+fn host_records_are_filtered_as_rows_are() {
+    let folder = Folder::new();
+    let (all, _) = exported(&folder, "RECORDING --host-records");
+    let (some, _) = exported(&folder, "RECORDING --host-records --where host=web2");
+    assert!(all.starts_with("time,host,metric,subject,value\n") && all.contains(",web1,"));
+    assert!(
+        some.lines()
+            .skip(1)
+            .eq(all.lines().filter(|line| line.contains(",web2,")))
+            && some.contains(",web2,")
+    );
+}
+
+#[test]
 fn a_folders_unreadable_recording_is_skipped_with_a_warning() {
     let folder = Folder::with_fleet(1, 700, false);
     folder.write("fleet/newer.rpcs", b"\x89RPCS\r\n\x1a\x63\0\0\0");

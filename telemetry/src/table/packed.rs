@@ -12,6 +12,9 @@ use super::{Column, Ints, Texts, column::Storage};
 /// Planes of zeros make up most of a column, and compress at any level.
 const ZSTD_LEVEL: i32 = -1;
 
+/// For fewer rows than this, starting the compressor costs more than it saves.
+const FEWEST_COMPRESSED: usize = 128;
+
 /// Values as byte planes, the lowest first. A plane that is one byte throughout is just that byte.
 #[derive(Serialize, Deserialize)]
 struct Planes(Vec<ByteBuf>);
@@ -38,7 +41,10 @@ macro_rules! planes {
                 0 => Ok(ByteBuf::from([(first >> shift) as u8])),
                 _ => {
                     let bytes: Vec<u8> = words.clone().map(|word| (word >> shift) as u8).collect();
-                    zstd::bulk::compress(&bytes, ZSTD_LEVEL).map(ByteBuf::from)
+                    match bytes.len() < FEWEST_COMPRESSED {
+                        true => Ok(ByteBuf::from(bytes)),
+                        false => zstd::bulk::compress(&bytes, ZSTD_LEVEL).map(ByteBuf::from),
+                    }
                 }
             };
             let planes = (0..<$word>::BITS).step_by(8).map(plane);
@@ -53,7 +59,11 @@ macro_rules! planes {
             });
             let mut words = vec![fixed; rows];
             for (plane, shift) in planes().filter(|(plane, _)| plane.len() != 1) {
-                for (word, byte) in words.iter_mut().zip(zstd::bulk::decompress(plane, rows)?) {
+                let bytes = match rows < FEWEST_COMPRESSED {
+                    true => plane.to_vec(),
+                    false => zstd::bulk::decompress(plane, rows)?,
+                };
+                for (word, byte) in words.iter_mut().zip(bytes) {
                     *word |= <$word>::from(byte) << shift;
                 }
             }
@@ -127,7 +137,7 @@ mod tests {
 
         #[test]
         fn a_column_of_any_type_unpacks_as_it_was(
-            values in vec(option::of(any::<i64>()), 0..40),
+            values in vec(option::of(any::<i64>()), 0..2 * FEWEST_COMPRESSED),
             shift in 1..64_u32,
         ) {
             let values = || values.iter().map(|value| value.map(|value| value >> shift));
