@@ -1,8 +1,6 @@
-//! `.rpcs` files and captures: released formats, damage, and public captures.
+//! `.rpcs` files and captures: released formats, and damage.
 
 #![allow(clippy::unwrap_used)]
-
-use std::{fs, io::Write, path::Path};
 
 use narrows_telemetry::{
     capture,
@@ -104,64 +102,5 @@ proptest! {
         flips.into_iter().for_each(|(at, flip)| bytes[24 + at.index(CAPTURE.len() - 24)] ^= flip);
         bytes.truncate(CAPTURE.len() - cut.index(200));
         prop_assert!(records(&bytes).unwrap().len() <= CAPTURE.len() / 16);
-    }
-}
-
-/// tcptrace's own figures for the captures that come with it.
-#[test]
-fn public_captures_match_tcptrace() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/captures");
-    if !folder.exists() {
-        std::io::stderr()
-            .write_all(b"SKIPPED: the public captures are not in ../shared/data\n")
-            .unwrap();
-        return;
-    }
-    // tcptrace leaves out the bytes that its zwnd capture missed, and Narrows counts them.
-    for name in ["dsack", "first_seg_ooo", "hardware_dups", "long_rtt"] {
-        let file = format!("tcptrace_{name}.pcap.gz");
-        let expected =
-            fs::read_to_string(folder.join("expected").join(format!("{file}.tcptrace.txt")))
-                .unwrap();
-        let both_ways = |label: &str| -> u64 {
-            expected
-                .split(label)
-                .skip(1)
-                .map(|rest| {
-                    rest.split_whitespace()
-                        .next()
-                        .unwrap()
-                        .parse::<u64>()
-                        .unwrap()
-                })
-                .sum()
-        };
-        let mut bytes = Vec::new();
-        std::io::copy(
-            &mut flate2::read::GzDecoder::new(fs::File::open(folder.join(file)).unwrap()),
-            &mut bytes,
-        )
-        .unwrap();
-        let records = records(&bytes).unwrap();
-        let moved: u64 = records
-            .iter()
-            .map(|record| record.request_bytes + record.response_bytes)
-            .sum();
-        assert_eq!(moved, both_ways("unique bytes sent:"), "{name}");
-        let resent: u64 = records
-            .iter()
-            .filter_map(|record| record.metrics.retransmitted_packets)
-            .map(u64::from)
-            .sum();
-        // tcptrace counts the duplicated frames as retransmissions, and says that they are not.
-        assert_eq!(
-            resent,
-            if name == "hardware_dups" {
-                0
-            } else {
-                both_ways("rexmt data pkts:")
-            },
-            "{name}"
-        );
     }
 }

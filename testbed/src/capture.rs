@@ -1,10 +1,10 @@
-//! tcpdump on one of a lab's interfaces.
+//! tcpdump on one interface.
 
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
     path::Path,
-    process::{Child, ChildStderr, Stdio},
+    process::{Child, ChildStderr, Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail};
@@ -26,10 +26,26 @@ pub struct Capture {
 impl Capture {
     /// Returns once tcpdump is listening.
     pub fn start(port: &Port, snap_len: u32, out: &Path) -> Result<Self> {
-        let mut tcpdump = port.node.command("tcpdump");
+        Self::launch(
+            port.node.command("tcpdump"),
+            &port.interface,
+            "tcp",
+            snap_len,
+            out,
+        )
+    }
+
+    /// The same, where `tcpdump` has no arguments yet.
+    pub fn launch(
+        mut tcpdump: Command,
+        interface: &str,
+        filter: &str,
+        snap_len: u32,
+        out: &Path,
+    ) -> Result<Self> {
         tcpdump
-            .args(["-i", &port.interface, "-s", &snap_len.to_string()])
-            .args(["-w", "-", "--immediate-mode", "-B", "16384", "tcp"])
+            .args(["-p", "-i", interface, "-s", &snap_len.to_string()])
+            .args(["-w", "-", "--immediate-mode", "-B", "16384", filter])
             .stdout(File::create(out)?)
             .stderr(Stdio::piped());
         let mut process = tcpdump.spawn().context("cannot start tcpdump")?;

@@ -4,12 +4,14 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use narrows_testbed::{demo, export_speed, load::Load, overhead};
+use narrows_testbed::{demo, experiment, export_speed, load::Load, overhead, worker};
 
 /// Plants causes in network namespaces, and checks the names that Narrows gives them.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Run an experiment, and judge it (needs root, or --inventory)
+    Experiment(experiment::Options),
     /// Record the demo's traffic (needs root)
     Record {
         /// The folder for the records and for what was planted
@@ -28,6 +30,12 @@ enum Command {
     ExportSpeed,
     /// Send HTTP requests to a testbed's nginx, and print how many were answered
     Load(Load),
+    /// Play one host's part in an experiment
+    #[command(hide = true)]
+    Worker { interface: String },
+    /// Run one host's servers and clients
+    #[command(hide = true)]
+    Stage { part: PathBuf, answers: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -54,6 +62,9 @@ fn run(command: Command) -> Result<()> {
             print!("{verdict}");
             ensure!(verdict.is_right(), "not every planted cause was found");
         }
+        Command::Experiment(options) => experiment::run(&options)?,
+        Command::Worker { interface } => worker::run(&interface)?,
+        Command::Stage { part, answers } => worker::perform(&part, &answers)?,
         Command::Overhead => overhead::run()?,
         Command::ExportSpeed => export_speed::run()?,
         Command::Load(load) => println!("{}", load.run()?),

@@ -2,9 +2,9 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, TcpStream},
-    path::PathBuf,
-    process::Stdio,
+    net::{Ipv4Addr, SocketAddr, TcpStream},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
     thread,
     time::Duration,
 };
@@ -19,7 +19,7 @@ pub const PORT: u16 = 80;
 pub const OBJECT: &str = "object";
 
 /// The largest response in any size distribution fits in this. The file is sparse.
-const OBJECT_BYTES: u64 = 64 << 20;
+pub const OBJECT_BYTES: u64 = 64 << 20;
 
 pub struct Nginx {
     root: PathBuf,
@@ -30,19 +30,49 @@ impl Nginx {
     /// in the `http` block, and `extra_server` in its `server` block.
     pub fn start(lab: &Lab, node: &Node, extra: &str, extra_server: &str) -> Result<Self> {
         let prefix = lab.scratch().join(format!("nginx-{}", node.name()));
+        let site =
+            format!("listen {PORT} backlog=4096; listen [::]:{PORT} backlog=4096; {extra_server}");
+        let is_up = || node.enter(|| Ok(is_listening((Ipv4Addr::LOCALHOST, PORT).into())));
+        Self::launch(
+            node.command("nginx"),
+            &prefix,
+            &configuration(extra, &[&site]),
+            is_up,
+        )
+    }
+
+    /// Serves in the caller's own namespace. Each site is an address, and the directives that listen on it.
+    pub fn start_sites(
+        nginx: Command,
+        prefix: &Path,
+        sites: &[(SocketAddr, String)],
+    ) -> Result<Self> {
+        if let Some((taken, _)) = sites.iter().find(|(address, _)| is_listening(*address)) {
+            bail!("something else listens on {taken}");
+        }
+        let directives: Vec<&str> = sites
+            .iter()
+            .map(|(_, directives)| directives.as_str())
+            .collect();
+        let is_up = || Ok(sites.iter().all(|(address, _)| is_listening(*address)));
+        Self::launch(nginx, prefix, &configuration("", &directives), is_up)
+    }
+
+    fn launch(
+        mut command: Command,
+        prefix: &Path,
+        configuration: &str,
+        is_up: impl Fn() -> Result<bool>,
+    ) -> Result<Self> {
         let nginx = Self {
             root: prefix.join("www"),
         };
         fs::create_dir_all(&nginx.root)?;
         nginx.add_file(OBJECT, OBJECT_BYTES)?;
-        fs::write(
-            prefix.join("nginx.conf"),
-            configuration(extra, extra_server),
-        )?;
+        fs::write(prefix.join("nginx.conf"), configuration)?;
 
         let log = prefix.join("error.log");
-        let mut command = node.command("nginx");
-        command.arg("-p").arg(&prefix).args(["-c", "nginx.conf"]);
+        command.arg("-p").arg(prefix).args(["-c", "nginx.conf"]);
         command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -50,10 +80,9 @@ impl Nginx {
         let mut master = command
             .spawn()
             .context("cannot start nginx; is it installed?")?;
-        let is_listening = || node.enter(|| Ok(is_listening(PORT)));
         for _ in 0..1_000 {
-            if is_listening()? {
-                // The lab ends it. This only collects its exit status.
+            if is_up()? {
+                // It ends with its cgroup. This only collects its exit status.
                 thread::spawn(move || master.wait());
                 return Ok(nginx);
             }
@@ -71,11 +100,13 @@ impl Nginx {
     }
 }
 
-fn is_listening(port: u16) -> bool {
-    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()
+fn is_listening(address: SocketAddr) -> bool {
+    TcpStream::connect(address).is_ok()
 }
 
-fn configuration(extra: &str, extra_server: &str) -> String {
+fn configuration(extra: &str, sites: &[&str]) -> String {
+    let server = |site: &&str| format!("server {{ root www; {site} }}\n");
+    let servers: String = sites.iter().map(server).collect();
     format!(
         "daemon off;
 pid nginx.pid;
@@ -95,12 +126,7 @@ http {{
     uwsgi_temp_path uwsgi;
     scgi_temp_path scgi;
     {extra}
-    server {{
-        listen {PORT} backlog=4096;
-        listen [::]:{PORT} backlog=4096;
-        root www;
-        {extra_server}
-    }}
+    {servers}
 }}
 "
     )

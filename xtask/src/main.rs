@@ -3,6 +3,7 @@
 
 mod bench;
 mod demo;
+mod experiment;
 mod fuzz;
 mod package;
 mod packages;
@@ -20,6 +21,7 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo [--seconds N]     Plant causes under a real nginx, record it, and name them
+  experiment [NAME]      Run an experiment of the thesis, your own, or the scorecard
   test [--all]           Run the tests, with those that load the probe; --all adds vm-test
   vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
   bench agent            Measure what the agent costs under wrk, beside tcpdump
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
 fn dispatch(arguments: &[&str]) -> Result<()> {
     match arguments {
         ["demo", options @ ..] => demo::run(options),
+        ["experiment", options @ ..] => experiment::run(options),
         ["test"] => test::run(false),
         ["test", "--all"] => test::run(true),
         ["vm-test", filters @ ..] => vm::run(filters),

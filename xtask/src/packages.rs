@@ -15,11 +15,12 @@ pub const TESTBED: &[Need<'_>] = &[
     ("nginx", "nginx-light"),
 ];
 
+pub const EXPERIMENTS: &[Need<'_>] = &[("nft", "nftables"), ("tcpdump", "tcpdump")];
+
 pub const TESTS: &[Need<'_>] = &[
     ("curl", "curl"),
     ("python3", "python3"),
-    ("nft", "nftables"),
-    ("tcpdump", "tcpdump"),
+    ("sshd", "openssh-server"),
     ("tshark", "tshark"),
     ("redis-server", "redis-server"),
     ("h2load", "nghttp2-client"),

@@ -11,7 +11,9 @@ const LIVE_MODULE: &str = "as_root::";
 pub fn run(all: bool) -> Result<()> {
     let has_root = shell::can_be_root();
     if has_root {
-        packages::install_missing(&[packages::TESTBED, packages::TESTS].concat())?;
+        packages::install_missing(
+            &[packages::TESTBED, packages::EXPERIMENTS, packages::TESTS].concat(),
+        )?;
     }
     shell::build_workspace()?;
     // Every command names the whole workspace, so that cargo builds each dependency once.

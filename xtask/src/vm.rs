@@ -27,7 +27,15 @@ const PASSED: &str = "narrows-vm: passed";
 
 /// `filters` name the live tests to run, and none means a short set.
 pub fn run(filters: &[&str]) -> Result<()> {
-    packages::install_missing(&[packages::TESTBED, packages::TESTS, packages::VM].concat())?;
+    packages::install_missing(
+        &[
+            packages::TESTBED,
+            packages::EXPERIMENTS,
+            packages::TESTS,
+            packages::VM,
+        ]
+        .concat(),
+    )?;
     shell::build_workspace()?;
     let filters = if filters.is_empty() {
         SHORT_SET.to_owned()

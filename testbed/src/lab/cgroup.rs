@@ -29,6 +29,17 @@ impl Cgroup {
             .context("the testbed needs root")
     }
 
+    /// The one that this process is in.
+    pub fn own() -> Result<Self> {
+        let listing = fs::read_to_string("/proc/self/cgroup")?;
+        let path = listing.lines().find_map(|line| line.strip_prefix("0::/"));
+        Self::open(
+            Self::mount()?
+                .path
+                .join(path.context("this process is in no cgroup v2")?),
+        )
+    }
+
     pub(super) fn create(path: PathBuf) -> Result<Self> {
         fs::create_dir(&path)
             .with_context(|| format!("cannot make the cgroup {}", path.display()))?;
@@ -45,7 +56,7 @@ impl Cgroup {
         })
     }
 
-    pub(super) fn child(&self, name: &str) -> Result<Self> {
+    pub fn child(&self, name: &str) -> Result<Self> {
         Self::create(self.path.join(name))
     }
 
@@ -54,12 +65,19 @@ impl Cgroup {
     }
 
     /// Has `command` join this cgroup before it starts.
-    pub(super) fn adopt(&self, command: &mut Command) {
+    pub fn adopt(&self, command: &mut Command) {
         let procs = Arc::clone(&self.procs);
         // SAFETY: between fork and exec this makes one system call, and allocates nothing.
         unsafe {
             command.pre_exec(move || (&*procs).write_all(b"0"));
         }
+    }
+
+    pub fn freeze(&self, is_frozen: bool) -> Result<()> {
+        Ok(fs::write(
+            self.path.join("cgroup.freeze"),
+            if is_frozen { "1" } else { "0" },
+        )?)
     }
 
     /// The CPU time of every process that has been in this cgroup, in microseconds.

@@ -1,6 +1,7 @@
-//! Cleans up after a lab however its owner ends, SIGKILL included.
+//! Cleans up however its owner ends, SIGKILL included.
 
 use std::{
+    io::Write,
     os::unix::process::CommandExt,
     path::Path,
     process::{Child, Command, Stdio},
@@ -8,18 +9,27 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Waits for its input to close, which the kernel does when the owner dies.
-/// Then it ends the processes in the lab's cgroup, and removes the cgroup and
-/// the scratch folder.
+/// Collects commands until its input closes, which the kernel does when the
+/// owner dies. Then it ends the processes in the cgroup, removes the cgroup and
+/// the scratch folder, and runs the commands, last first. They are split at
+/// spaces, and never evaluated.
 const SCRIPT: &str = r#"
-trap '' HUP INT TERM
-read -r _
+trap '' HUP INT TERM PIPE
+set -f
+undo=
+while read -r line; do
+    undo="$line
+$undo"
+done
 for _ in $(seq 200); do
     [ -d "$1" ] || break
     echo 1 > "$1/cgroup.kill"
     find "$1" -depth -type d -exec rmdir {} + || sleep 0.05
 done
 rm -rf -- "$2"
+printf %s "$undo" | while read -r line; do
+    $line
+done
 "#;
 
 pub struct Janitor(Child);
@@ -38,6 +48,12 @@ impl Janitor {
         Ok(Self(
             shell.process_group(0).spawn().context("cannot start sh")?,
         ))
+    }
+
+    /// Has a command, whose words are separated by spaces, run at the end.
+    pub fn afterwards(&self, line: &str) -> Result<()> {
+        let mut input = self.0.stdin.as_ref().context("the janitor has no input")?;
+        Ok(writeln!(input, "{line}")?)
     }
 }
 

@@ -1,17 +1,11 @@
-//! A veth pair, with an IPv4 and an IPv6 subnet of its own.
+//! Two interfaces that face each other, with an IPv4 and an IPv6 subnet of its own.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
 
 use super::Node;
-
-/// Two full frames. A bucket this small makes tbf split offloaded segments and
-/// send them one by one, as a wire would.
-const MIN_BURST_BYTES: u64 = 3_100;
-
-/// A fast link's bucket must outlast a late timer.
-const BURST_US: u64 = 500;
+use crate::qdisc::Shaper;
 
 #[derive(Clone, Debug)]
 pub struct Link {
@@ -40,22 +34,35 @@ impl Link {
             v4: Ipv4Addr::new(198, 18, subnet, end),
             v6: Ipv6Addr::new(0x2001, 2, 0, subnet.into(), 0, 0, 0, end.into()),
         };
-        let link = Self {
+        Ok(Self {
             near: port(near, 1),
             far: port(far, 2),
-        };
-        let name = &link.near.interface;
-        near.run(&format!(
+        })
+    }
+
+    pub(super) fn make_veth(&self) -> Result<()> {
+        let name = &self.near.interface;
+        self.near.node.run(&format!(
             "ip link add {name} type veth peer name {name} netns {}",
-            far.namespace_path()
+            self.far.node.namespace_path()
         ))?;
-        for Port { node, v4, v6, .. } in [&link.near, &link.far] {
+        Ok(())
+    }
+
+    pub(super) fn bring_up(&self) -> Result<()> {
+        for Port {
+            node,
+            v4,
+            v6,
+            interface: name,
+        } in [&self.near, &self.far]
+        {
             let lines = format!(
                 "addr add {v4}/24 dev {name}\naddr add {v6}/64 dev {name} nodad\nlink set {name} up\n"
             );
             node.batch("ip", &lines)?;
         }
-        Ok(link)
+        Ok(())
     }
 
     pub(super) fn subnets(&self) -> [String; 2] {
@@ -86,13 +93,13 @@ impl Port {
     /// Holds what leaves here to a rate, behind a queue that is `queue_ms` deep.
     /// On a switch that is a slow link, and on a host it is a rate limiter.
     pub fn shape(&self, megabits_per_sec: u64, queue_ms: u64) -> Result<()> {
-        let burst = (megabits_per_sec * BURST_US / 8).max(MIN_BURST_BYTES);
-        let tbf = format!("tbf rate {megabits_per_sec}mbit burst {burst} latency {queue_ms}ms");
-        self.node
-            .run(&format!(
-                "tc qdisc replace dev {} root {tbf}",
-                self.interface
-            ))
-            .map(drop)
+        self.shape_with(Shaper::tbf(megabits_per_sec as f64, queue_ms as f64))
+    }
+
+    pub fn shape_with(&self, shaper: Shaper) -> Result<()> {
+        let commands = shaper.commands(&self.interface);
+        commands
+            .iter()
+            .try_for_each(|line| self.node.run(line).map(drop))
     }
 }

@@ -1,4 +1,4 @@
-//! Hosts and switches as network namespaces, joined by veth pairs.
+//! Hosts and switches as network namespaces, joined by veth pairs or relays.
 //!
 //! The namespaces have no names: they live while a descriptor or a process
 //! holds them, and take their links and qdiscs with them. So two labs never
@@ -8,50 +8,40 @@ mod cgroup;
 mod janitor;
 mod link;
 mod node;
+mod premises;
+mod relay;
 
-use std::{
-    collections::VecDeque,
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{collections::VecDeque, path::Path, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use self::janitor::Janitor;
+use self::relay::Relay;
 pub use self::{
     cgroup::Cgroup,
+    janitor::Janitor,
     link::{Link, Port},
     node::Node,
+    premises::Premises,
+    relay::{Impairment, Tally},
 };
 
 pub struct Lab {
     hosts: Cgroup,
     tools: Cgroup,
-    scratch: PathBuf,
     links: Vec<Link>,
-    _janitor: Janitor,
+    relays: Vec<Relay>,
+    premises: Premises,
 }
 
 impl Lab {
     pub fn new() -> Result<Self> {
-        let scratch = tempfile::Builder::new()
-            .prefix("narrows-testbed-")
-            .tempdir()?;
-        // nginx's workers drop root, and must still reach their files.
-        fs::set_permissions(&scratch, fs::Permissions::from_mode(0o755))?;
-        let root = Cgroup::mount()?
-            .path()
-            .join(scratch.path().file_name().unwrap_or_default());
-        let janitor = Janitor::start(&root, scratch.path())?;
-        let root = Cgroup::create(root).context("the testbed needs root")?;
+        let premises = Premises::new(&Cgroup::mount()?)?;
         Ok(Self {
-            hosts: root.child("hosts")?,
-            tools: root.child("tools")?,
-            scratch: scratch.keep(),
+            hosts: premises.cgroup.child("hosts")?,
+            tools: premises.cgroup.child("tools")?,
             links: Vec::new(),
-            _janitor: janitor,
+            relays: Vec::new(),
+            premises,
         })
     }
 
@@ -62,7 +52,7 @@ impl Lab {
 
     /// A folder that goes with the lab.
     pub fn scratch(&self) -> &Path {
-        &self.scratch
+        &self.premises.scratch
     }
 
     /// A command that runs beside the nodes, and ends with the lab.
@@ -87,8 +77,35 @@ impl Lab {
 
     pub fn link(&mut self, near: &Node, far: &Node) -> Result<Link> {
         let link = Link::new(self.links.len(), near, far)?;
+        link.make_veth()?;
+        self.add(link)
+    }
+
+    /// A link through this process. `impairments` are from near to far, and back.
+    pub fn relayed_link(
+        &mut self,
+        near: &Node,
+        far: &Node,
+        impairments: [Impairment; 2],
+        seed: u64,
+    ) -> Result<Link> {
+        let link = Link::new(self.links.len(), near, far)?;
+        self.relays.push(Relay::start(&link, impairments, seed)?);
+        self.add(link)
+    }
+
+    fn add(&mut self, link: Link) -> Result<Link> {
+        link.bring_up()?;
         self.links.push(link.clone());
         Ok(link)
+    }
+
+    /// What a relay has done to the packets that left by `port`.
+    pub fn tally(&self, port: &Port) -> Option<&Tally> {
+        let mut tallies = self.relays.iter().flat_map(|relay| &relay.tallies);
+        tallies
+            .find(|(own, _)| own.v4 == port.v4)
+            .map(|(_, tally)| &**tally)
     }
 
     /// Gives every node a shortest route to every link. Connections use

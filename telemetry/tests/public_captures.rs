@@ -1,0 +1,129 @@
+//! The public captures in `../shared/data`, against tcptrace's and tshark's readings.
+
+#![allow(clippy::unwrap_used)]
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use flate2::read::GzDecoder;
+use narrows_telemetry::{capture, record::Record};
+
+fn folder() -> Option<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/captures");
+    if !folder.exists() {
+        let notice = b"SKIPPED: the public captures are not in ../shared/data\n";
+        std::io::stderr().write_all(notice).unwrap();
+    }
+    folder.exists().then_some(folder)
+}
+
+fn records(path: &Path) -> Vec<Record> {
+    let (file, options) = (File::open(path).unwrap(), capture::Options::default());
+    let mut records = Vec::new();
+    let keep = |batch: &[Record]| records.extend_from_slice(batch);
+    match path.extension().unwrap() == "gz" {
+        true => capture::read(GzDecoder::new(file), &options, keep).unwrap(),
+        false => capture::read(file, &options, keep).unwrap(),
+    };
+    records
+}
+
+fn moved(records: &[Record]) -> u64 {
+    records
+        .iter()
+        .map(|row| row.request_bytes + row.response_bytes)
+        .sum()
+}
+
+#[test]
+fn bytes_and_retransmissions_match_tcptrace() {
+    let Some(folder) = folder() else { return };
+    // tcptrace leaves out the bytes that its zwnd capture missed, and Narrows counts them.
+    for name in ["dsack", "first_seg_ooo", "hardware_dups", "long_rtt"] {
+        let file = format!("tcptrace_{name}.pcap.gz");
+        let report =
+            fs::read_to_string(folder.join(format!("expected/{file}.tcptrace.txt"))).unwrap();
+        let both_ways = |label: &str| -> u64 {
+            let figure = |rest: &str| {
+                rest.split_whitespace()
+                    .next()
+                    .unwrap()
+                    .parse::<u64>()
+                    .unwrap()
+            };
+            report.split(label).skip(1).map(figure).sum()
+        };
+        let records = records(&folder.join(file));
+        assert_eq!(moved(&records), both_ways("unique bytes sent:"), "{name}");
+        let resent = records
+            .iter()
+            .filter_map(|row| row.metrics.retransmitted_packets);
+        // tcptrace counts the duplicated frames as retransmissions, and says that they are not.
+        let expected = if name == "hardware_dups" {
+            0
+        } else {
+            both_ways("rexmt data pkts:")
+        };
+        assert_eq!(u64::from(resent.sum::<u32>()), expected, "{name}");
+    }
+}
+
+/// The span of each direction's data, from tshark's relative sequence numbers.
+fn tshark_spans(path: &Path) -> u64 {
+    let mut tshark = Command::new("tshark");
+    tshark
+        .arg("-r")
+        .arg(path)
+        .args(["-n", "-T", "fields", "-E", "occurrence=f"]);
+    tshark.args([
+        "-Y",
+        "tcp.len > 0 && !icmp && tcp.flags.reset == 0 && !tcp.analysis.keep_alive",
+    ]);
+    for field in ["tcp.stream", "tcp.srcport", "tcp.seq", "tcp.len"] {
+        tshark.args(["-e", field]);
+    }
+    let output = tshark.output().expect("this test needs tshark");
+    let mut spans = HashMap::<_, (i64, i64)>::new();
+    for line in String::from_utf8(output.stdout).unwrap().lines() {
+        let cells: Vec<i64> = line.split('\t').map(|cell| cell.parse().unwrap()).collect();
+        let start = i64::from(cells[2] as i32);
+        let span = spans.entry((cells[0], cells[1])).or_insert((start, start));
+        *span = (span.0.min(start), span.1.max(start + cells[3]));
+    }
+    spans
+        .values()
+        .map(|(start, end)| start.abs_diff(*end))
+        .sum()
+}
+
+#[test]
+fn every_capture_moves_the_bytes_that_tshark_sees_or_is_flagged_for_a_gap() {
+    let Some(folder) = folder() else { return };
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut wrong = Vec::new();
+    // tshark takes long_rtt's packets to be as short as their captured part. tcptrace covers it.
+    let is_readable =
+        |path: &PathBuf| path.is_file() && !path.ends_with("tcptrace_long_rtt.pcap.gz");
+    for path in paths.filter(is_readable) {
+        let (records, expected) = (records(&path), tshark_spans(&path));
+        // ACKs can show data beyond the last that was captured.
+        let has_gap = records
+            .iter()
+            .any(|row| row.flags.to_string().contains("events-lost"));
+        if moved(&records) != expected && !(has_gap && moved(&records) > expected) {
+            wrong.push(format!(
+                "{}: {} for {expected}",
+                path.display(),
+                moved(&records)
+            ));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}

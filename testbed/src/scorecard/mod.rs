@@ -1,0 +1,216 @@
+//! The scorecard: every constraint planted in several ways, and the names that Narrows gives.
+//!
+//! `docs/scorecard.md` has the method, and the figures.
+
+mod cases;
+mod matrix;
+mod tally;
+mod witness;
+
+use std::{fs, path::Path};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use narrows_telemetry::budget::Constraint;
+
+use self::{
+    cases::Heat,
+    matrix::NOTHING,
+    tally::{Score, Tally, Vantage},
+};
+use crate::{
+    counters,
+    experiment::{self, conduct, findings::Judged, verdict},
+    programs,
+};
+
+const LEAST_RIGHT: f64 = 0.9;
+const MOST_UNKNOWN: f64 = 0.05;
+
+/// Healthy RPCs wait for something too, but seldom for these.
+const FAULTS: [Constraint; 4] = [
+    Constraint::RateLimiter,
+    Constraint::Loss,
+    Constraint::RemoteHost,
+    Constraint::Bandwidth,
+];
+
+/// Experiments whose required findings are part of the score. A short scorecard runs the first.
+const EXPERIMENTS: [&str; 4] = ["upgrade", "rare", "odd-server", "hotspot"];
+
+#[derive(Args, Debug, Default, PartialEq, Eq)]
+#[group(id = "scorecard")]
+#[command(next_help_heading = "The scorecard")]
+pub struct Options {
+    /// Two mechanisms of each constraint, once each
+    #[arg(long)]
+    pub short: bool,
+    /// Only one constraint's cases, or those whose mechanism has this word
+    #[arg(long, value_name = "WORD")]
+    pub only: Option<String>,
+    /// Draw other sizes and pauses
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+pub fn run(options: &Options, out: &Path) -> Result<()> {
+    let heats = cases::heats(options.short, options.only.as_deref())?;
+    ensure!(!heats.is_empty(), "no case matches --only");
+    let tally = run_heats(&heats, options.seed, out)?;
+    counters::write(&out.join("lanes.csv"), &tally.lanes)?;
+    let matrices = matrices(&tally);
+    programs::print(&matrices)?;
+    let mut claims = claims(&tally, &heats);
+
+    let experiments = match options {
+        Options { only: Some(_), .. } => 0,
+        Options { short: true, .. } => 1,
+        _ => EXPERIMENTS.len(),
+    };
+    for name in &EXPERIMENTS[..experiments] {
+        let source = experiment::source(name)?.with("seed", &(options.seed + 1).to_string());
+        let findings = verdict::reach(&source, None, &out.join(name))?.findings;
+        claims.extend(findings.into_iter().filter(|finding| finding.required));
+    }
+    let text: String = claims
+        .iter()
+        .map(|claim| format!("\n{}\n", claim.describe()))
+        .collect();
+    let scores: serde_json::Map<_, _> = Vantage::ALL
+        .into_iter()
+        .map(|vantage| {
+            (
+                vantage.name().to_owned(),
+                serde_json::json!(tally.scores[vantage as usize]),
+            )
+        })
+        .collect();
+    fs::write(
+        out.join("verdict.json"),
+        format!(
+            "{:#}\n",
+            serde_json::json!({ "scores": scores, "claims": claims })
+        ),
+    )?;
+    fs::write(out.join("verdict.txt"), matrices + &text)?;
+    programs::print(&text)?;
+    ensure!(
+        !claims.iter().any(Judged::has_failed),
+        "the scorecard missed a target"
+    );
+    Ok(())
+}
+
+fn run_heats(heats: &[Heat], seed: u64, out: &Path) -> Result<Tally> {
+    let twins = cases::twins(heats);
+    let mut tally = Tally::default();
+    for (index, heat) in twins.iter().chain(heats).enumerate() {
+        eprintln!(
+            "Run {} of {}: {}",
+            index + 1,
+            twins.len() + heats.len(),
+            heat.name
+        );
+        let (folder, is_twin) = (out.join(&heat.name), index < twins.len());
+        let experiment = heat.experiment(1_000 * seed + index as u64, !is_twin);
+        conduct::record(&experiment, None, &folder)?;
+        match is_twin {
+            true => tally.add_twins(heat, &folder)?,
+            false => tally.add(heat, &experiment, &folder)?,
+        }
+    }
+    Ok(tally)
+}
+
+fn matrices(tally: &Tally) -> String {
+    let mut text = String::new();
+    for (vantage, score) in Vantage::ALL.into_iter().zip(&tally.scores) {
+        let from = vantage.name().replace('-', " ");
+        text += &format!(
+            "\nFrom {from}: percent of RPCs given each name\n{}",
+            score.rows
+        );
+        text += &format!(
+            "\nFrom {from}: percent of RPCs in a blob of each name\n{}",
+            score.blobs
+        );
+        text += &format!(
+            "Time unknown: {:.1}%\n",
+            100.0 * score.unknown_us / score.time_us
+        );
+    }
+    let left_out = tally
+        .lanes
+        .iter()
+        .filter(|lane| !lane.confirmed || lane.doubled == 0);
+    for lane in left_out {
+        let why = if lane.confirmed {
+            "it doubled no RPC"
+        } else {
+            &lane.counters
+        };
+        text += &format!("Not scored: {} in {} ({why})\n", lane.plant, lane.heat);
+    }
+    text
+}
+
+fn claims(tally: &Tally, heats: &[Heat]) -> Vec<Judged> {
+    let lanes = heats.iter().flat_map(|heat| &heat.lanes);
+    let planted: Vec<&str> = lanes
+        .filter_map(|lane| Some(lane.case.as_ref()?.1.constraint().name()))
+        .collect();
+    let mut claims = Vec::new();
+    for vantage in [Vantage::BothEnds, Vantage::Server] {
+        let Score {
+            rows,
+            blobs,
+            time_us,
+            unknown_us,
+        } = &tally.scores[vantage as usize];
+        let mut claim = |what: &str, found: String, value: f64, agrees: bool| {
+            let claim = format!("From {}, {what}.", vantage.name().replace('-', " "));
+            claims.push(Judged {
+                claim,
+                found,
+                value,
+                agrees,
+                required: true,
+            });
+        };
+        for (matrix, what) in [
+            (rows, "are named right"),
+            (blobs, "are in a blob of the right name"),
+        ] {
+            let shares = planted.iter().map(|name| (matrix.share(name, name), *name));
+            let (least, name) = shares
+                .min_by(|one, other| one.0.total_cmp(&other.0))
+                .unwrap_or_default();
+            let found = format!("the least is {:.1}%, for {name}", 100.0 * least);
+            claim(
+                &format!("90% of every constraint's RPCs {what}"),
+                found,
+                least,
+                least >= LEAST_RIGHT,
+            );
+        }
+        let unknown = unknown_us / time_us;
+        claim(
+            "under 5% of time is unknown",
+            format!("{:.1}%", 100.0 * unknown),
+            unknown,
+            unknown < MOST_UNKNOWN,
+        );
+        let blamed: f64 = FAULTS
+            .iter()
+            .map(|fault| rows.share(NOTHING, fault.name()))
+            .sum();
+        let found = format!("{:.1}% are", 100.0 * blamed);
+        claim(
+            "under 10% of unplanted RPCs are blamed on a cap, the path or the peer",
+            found,
+            blamed,
+            blamed < 1.0 - LEAST_RIGHT,
+        );
+    }
+    claims
+}

@@ -1,0 +1,31 @@
+//! `cargo xtask experiment`: builds the binaries, and hands over to `narrows-testbed experiment`.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::{packages, shell};
+
+pub fn run(options: &[&str]) -> Result<()> {
+    let is_elsewhere = |option: &&str| {
+        ["--inventory", "--check", "--help", "-h"]
+            .iter()
+            .any(|flag| option.starts_with(flag))
+    };
+    let makes_namespaces = !options.is_empty() && !options.iter().any(is_elsewhere);
+    if makes_namespaces {
+        packages::install_missing(&[packages::TESTBED, packages::EXPERIMENTS].concat())?;
+    }
+    shell::build_workspace()?;
+    let testbed = shell::built("narrows-testbed");
+    let mut testbed = if makes_namespaces {
+        shell::as_root(testbed)
+    } else {
+        Command::new(testbed)
+    };
+    ensure!(
+        testbed.arg("experiment").args(options).status()?.success(),
+        "the experiment did not pass"
+    );
+    Ok(())
+}
