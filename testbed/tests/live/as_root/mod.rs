@@ -5,6 +5,7 @@ mod choosing;
 mod crashes;
 mod demo;
 mod disks;
+mod experiments;
 mod folders;
 mod hard_traffic;
 mod http;
