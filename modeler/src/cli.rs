@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use narrows_telemetry::budget::Constraint;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -49,6 +50,11 @@ pub enum Command {
         after_help = "Example:\n  narrows fleet models/east models/west models/south -o fleet"
     )]
     Fleet(FleetOptions),
+    /// Predict each service's latency with a faster link, or without a constraint
+    #[command(after_help = "Examples:
+  narrows whatif records/ --link-speed 2 --only peer_rack=r7
+  narrows whatif records/ --lift rate-limiter --by process")]
+    Whatif(WhatifOptions),
     /// Tell one RPC's story: where its time went, and what its packets did
     #[command(after_help = "Examples:
   narrows explain records/ --slowest
@@ -272,6 +278,30 @@ pub struct SqlSource {
     pub parquet: Option<String>,
 }
 
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("change").required(true))]
+pub struct WhatifOptions {
+    /// .rpcs files, folders, captures, or tables that `narrows export` wrote
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// The link that these RPCs cross becomes this many times as fast
+    #[arg(long, value_name = "FACTOR", group = "change", value_parser = speed_up)]
+    pub link_speed: Option<f64>,
+    /// These RPCs no longer wait for this
+    #[arg(long, value_name = "CONSTRAINT", group = "change", value_delimiter = ',', value_parser = constraint)]
+    pub lift: Vec<Constraint>,
+    /// The change touches only rows that have this value [default: all]
+    #[arg(long, value_name = "COLUMN=VALUE")]
+    pub only: Vec<Condition>,
+    /// The columns that tell services apart [default: the process, and the server's port]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub by: Vec<String>,
+    #[command(flatten)]
+    pub print: PrintOptions,
+    #[command(flatten)]
+    pub read: ReadOptions,
+}
+
 #[derive(Args, Clone, Copy)]
 pub struct PrintOptions {
     /// Print the result as JSON
@@ -365,6 +395,25 @@ fn held_rows(text: &str) -> Result<NonZeroUsize, &'static str> {
         .ok()
         .filter(|&rows: &NonZeroUsize| rows.get() >= 1_000);
     rows.ok_or("expected a whole number from 1000 up")
+}
+
+/// A slower link would hold up RPCs whose budgets show nothing of it.
+fn speed_up(text: &str) -> Result<f64, &'static str> {
+    let factor = text.trim_end_matches('x').parse().ok();
+    factor
+        .filter(|factor| (1.0..=1e3).contains(factor))
+        .ok_or("expected a number from 1 to 1000")
+}
+
+fn constraint(text: &str) -> Result<Constraint, String> {
+    let known = Constraint::ALL
+        .into_iter()
+        .filter(|&known| known != Constraint::Unknown);
+    let names: Vec<&str> = known.clone().map(Constraint::name).collect();
+    known
+        .into_iter()
+        .find(|known| known.name() == text)
+        .ok_or(format!("expected one of {}", names.join(", ")))
 }
 
 fn column_kind(text: &str) -> Result<(String, Kind), String> {

@@ -44,6 +44,15 @@ impl<'a> Filter<'a> {
         }
     }
 
+    /// At any time.
+    pub fn on(conditions: &'a [Condition]) -> Self {
+        let time = TimeRange {
+            from: None,
+            until: None,
+        };
+        Self { conditions, time }
+    }
+
     /// Refuses to filter by a column that the input lacks.
     pub fn check(&self, columns: &Table) -> Result<()> {
         for condition in self.conditions {

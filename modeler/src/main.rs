@@ -25,6 +25,7 @@ mod rows;
 mod sql;
 mod stitch;
 mod stream;
+mod whatif;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         Command::Label(options) => commands::label::run(&options),
         Command::Compare(options) => commands::compare::run(&options),
         Command::Fleet(options) => commands::fleet::run(&options),
+        Command::Whatif(options) => commands::whatif::run(&options),
         Command::Explain(options) => commands::explain::run(&options),
         Command::Aggregate(options) => commands::aggregate::run(&options),
         Command::Sql(query) => commands::sql::run(&query),

@@ -8,7 +8,7 @@ use super::names;
 use crate::{digests, present::percent, rows::Sorts};
 
 /// Stands for a missing value.
-const NONE: &str = "(none)";
+pub(super) const NONE: &str = "(none)";
 
 const LISTED_VALUES: usize = 5;
 

@@ -6,6 +6,7 @@ mod dataset;
 mod excuses;
 mod metrics;
 mod names;
+mod odd;
 mod tally;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ pub use self::{
     categories::{Categories, Category, Composition},
     dataset::Dataset,
     metrics::{Contrast, Metric, Metrics, Moments, family, gaussian, one_per_family},
+    odd::{OddOne, odd_ones},
     tally::Tally,
 };
 use crate::{

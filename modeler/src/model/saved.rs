@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Decision, Feature, Group, Label, Selector};
 use crate::{
     cli::{FitOptions, Selection},
-    describe::{self, Background, Blob, Dataset, Tally, Totals},
+    describe::{self, Background, Blob, Dataset, OddOne, Tally, Totals},
     join::Joined,
 };
 
@@ -35,6 +35,9 @@ pub struct Model {
     pub columns: Vec<String>,
     /// Every group's features.
     pub features: Vec<String>,
+    /// Hosts and other values whose RPCs are unlike the rest.
+    #[serde(default)]
+    pub odd_ones: Vec<OddOne>,
     pub blobs: Vec<Blob>,
     pub background: Background,
     #[serde(with = "groups")]
@@ -73,6 +76,7 @@ impl Model {
                 .map(|(name, _)| name.to_owned())
                 .collect(),
             features: metrics.filter(is_feature).cloned().collect(),
+            odd_ones: describe::odd_ones(data, labels),
             blobs,
             background,
             groups,

@@ -22,6 +22,7 @@ pub fn lines(model: &Model) -> Vec<String> {
     lines.extend(model.join.map(joined));
     lines
         .extend(time_by_constraint(&model.totals).map(|shares| format!("Time went to: {shares}.")));
+    lines.extend(odd_ones(model));
     let is_detailed = |index: usize, blob: &Blob| {
         index < DETAILED_BLOBS || blob.time_share >= Some(MUCH_TIME) || blob.totals.failed > 0.0
     };
@@ -44,6 +45,13 @@ pub fn lines(model: &Model) -> Vec<String> {
         lines.extend(brief);
     }
     lines
+}
+
+pub fn odd_ones(model: &Model) -> impl Iterator<Item = String> {
+    model
+        .odd_ones
+        .iter()
+        .map(|odd| format!("Stands out: {}.", odd.finding))
 }
 
 /// What the model's rows are called. Shares are of all of them.

@@ -29,6 +29,7 @@ pub fn page(scene: &Scene<'_>) -> Page {
         .blobs()
         .map(|(blob, part)| Card::of(model, blob, &part.paint));
     let answer = Section::new("Answer")
+        .with_all(summary::odd_ones(model).map(Block::Text))
         .with(Block::Cards(cards.collect()))
         .with_all(summary::background(model).map(Block::Text))
         .with_all(method::pointer(model));

@@ -36,6 +36,10 @@ use crate::{
     units::Instant,
 };
 
+/// Past this many peers with no connection, their minimum RTTs are forgotten. A public
+/// server meets new ones without end, and every tick looks at each.
+const MAX_IDLE_DESTINATIONS: usize = 4_096;
+
 /// What the assembler had to leave out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Overflow {
@@ -94,7 +98,7 @@ impl Assembler {
     pub fn tick(&mut self, now: Instant) {
         self.connections
             .retain(|_, connection| connection.tick(now, &mut self.output));
-        let crowded = self.destinations.len() > self.max_connections;
+        let crowded = self.destinations.len() > self.connections.len() + MAX_IDLE_DESTINATIONS;
         self.destinations.retain(|_, destination| {
             Rc::strong_count(destination) > 1 || !(crowded || destination.get().is_stale(now))
         });

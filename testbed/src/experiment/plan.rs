@@ -115,6 +115,7 @@ impl Planner<'_> {
                     host: name.to_owned(),
                     labels: vec![("rack".to_owned(), rack)],
                     capture: experiment.capture,
+                    keep_events: experiment.keep_events,
                     ..Assignment::default()
                 };
                 host.settings.without_offload = !experiment.offload;
@@ -441,6 +442,7 @@ fn plant_in_programs(plant: Plant, service: &mut Service, manner: &mut Manner) {
         Plant::PacingLimit { mbit } => service.script.pacing_limit = Some(bytes_per_sec(mbit.0)),
         Plant::Throttle { mbit } => service.throttle = Some(bytes_per_sec(mbit.0)),
         Plant::SendBuffer { bytes } => service.send_buffer = Some(bytes.0 as usize),
+        Plant::WindowClamp { .. } => manner.knocks = true,
         Plant::ColdStart { .. } => manner.close = true,
         Plant::SlowReader { ms } => {
             manner.read_pause_ms = ms.0;

@@ -18,6 +18,7 @@ pub struct Experiment {
     pub seed: u64,
     pub seconds: Count<3_600>,
     pub capture: bool,
+    pub keep_events: bool,
     pub offload: bool,
     pub congestion_control: Option<Word>,
     /// More options for `narrows model`.
@@ -40,6 +41,7 @@ impl Default for Experiment {
             seed: 1,
             seconds: Count(20),
             capture: false,
+            keep_events: false,
             offload: true,
             congestion_control: None,
             model: Vec::new(),

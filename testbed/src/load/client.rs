@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
-    net::{SocketAddr, TcpStream},
+    net::{Shutdown, SocketAddr, TcpStream},
     thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
@@ -24,6 +24,9 @@ const SIP_BYTES: u64 = 16 << 10;
 pub struct Manner {
     /// A new connection for each request.
     pub close: bool,
+    /// Connect and close once before the traffic starts. Linux applies a route's
+    /// window clamp only to a peer that it remembers.
+    pub knocks: bool,
     pub dscp: u8,
     pub receive_buffer: Option<usize>,
     /// After each 16 KiB of a reply.
@@ -38,6 +41,7 @@ impl Default for Manner {
     fn default() -> Self {
         Self {
             close: false,
+            knocks: false,
             dscp: 0,
             receive_buffer: None,
             read_pause_ms: 0.0,
@@ -113,6 +117,16 @@ impl<'a> Client<'a> {
             latency_us,
             touched: request.is_touched,
         })
+    }
+
+    pub fn knock(&self) -> Result<()> {
+        let stream = self.connect()?.into_inner();
+        stream.shutdown(Shutdown::Write)?;
+        let start = Instant::now();
+        io::copy(&mut &stream, &mut io::sink())?;
+        // The server remembers once its own FIN is acknowledged.
+        thread::sleep(2 * start.elapsed());
+        Ok(())
     }
 
     fn connect(&self) -> io::Result<BufReader<TcpStream>> {

@@ -46,6 +46,9 @@ pub enum Pace {
 
 impl Traffic {
     pub fn run(&self) -> Result<Vec<Answer>> {
+        if self.manner.knocks {
+            Client::new(self.server, &self.manner).knock()?;
+        }
         let start = Instant::now();
         let rng = |stream: u64| Xoshiro256Plus::seed_from_u64(self.seed ^ (stream << 32));
         match &self.pace {

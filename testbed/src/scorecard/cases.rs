@@ -168,6 +168,7 @@ impl Heat {
         let mut experiment = Experiment {
             seed,
             capture,
+            keep_events: capture,
             seconds: Count(SECONDS),
             congestion_control: Some(Word(self.algorithm.to_owned())),
             topology: Topology {

@@ -44,7 +44,9 @@ impl Vantage {
     fn inputs(self, folder: &Path) -> Result<Vec<PathBuf>> {
         match self {
             Self::BothEnds => Ok(vec![folder.join("records")]),
-            Self::Server => outcome::files(&folder.join("records"), |name| name.starts_with('s')),
+            Self::Server => outcome::files(&folder.join("records"), |name| {
+                name.starts_with('s') && name.ends_with(".rpcs")
+            }),
             Self::Captures => Ok(vec![folder.join("captures")]),
         }
     }

@@ -59,9 +59,7 @@ pub fn confirm(
         }
         Plant::SendBuffer { .. } => most("ms sndbuf_limited", &|socket| socket.sndbuf_limited_ms),
         Plant::Shaper { .. } => overlimits(&own),
-        Plant::PacingLimit { .. } => looks("data behind a pacing limit", &|socket| {
-            socket.has_pacing_limit && socket.unsent_bytes > 0
-        }),
+        Plant::PacingLimit { .. } => most("pacing limit", &|socket| socket.has_pacing_limit.into()),
         Plant::WindowClamp { .. } | Plant::ColdStart { .. } => {
             looks("data held with no loss or closed window", &|socket| {
                 socket.unsent_bytes > 0
@@ -79,6 +77,7 @@ pub fn confirm(
             let least = sockets
                 .iter()
                 .map(|socket| socket.min_rtt_ms)
+                .filter(|&rtt| rtt > 0.0)
                 .reduce(f64::min)
                 .unwrap_or_default();
             (format!("minimum RTT {least:.1} ms"), least >= ms.0)

@@ -18,6 +18,7 @@ pub struct Assignment {
     /// How long the watched part is frozen for, and how often.
     pub stall_ms: Option<(f64, f64)>,
     pub capture: bool,
+    pub keep_events: bool,
 }
 
 /// Changes to the experiment interface, and to routes through it.

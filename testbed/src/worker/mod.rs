@@ -48,7 +48,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Sockets are looked at more often than interfaces, and out of step with planted stalls.
-const SOCKET_PERIOD: Duration = Duration::from_millis(317);
+const SOCKET_PERIOD: Duration = Duration::from_millis(173);
 pub const INTERFACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// For the last ACKs, and the last close.
@@ -181,6 +181,7 @@ impl Host {
             .map(|(key, value)| format!("--label={key}={value}"));
         let labels: Vec<String> = labels.collect();
         let mut options = vec!["--sample", "1", "--host", name];
+        options.extend(assignment.keep_events.then_some("--trace"));
         options.extend(labels.iter().map(String::as_str));
         let agent = Agent::start_as(agent, &watched, &results.join("records"), &options)?;
 

@@ -34,14 +34,15 @@ impl Stage {
                 .iter()
                 .filter(|service| service.is_nginx())
                 .map(|service| {
+                    // Without small chunks, nginx sends the first second's worth at once.
+                    let throttle = service
+                        .throttle
+                        .map(|rate| format!("limit_rate {rate}; sendfile_max_chunk 16k;"));
                     let buffer = service.send_buffer.map(|bytes| format!("sndbuf={bytes}"));
                     let listen = format!("{} {}", service.address, buffer.unwrap_or_default());
                     (
                         service.address,
-                        format!(
-                            "listen {listen}; limit_rate {};",
-                            service.throttle.unwrap_or(0)
-                        ),
+                        format!("listen {listen}; {}", throttle.unwrap_or_default()),
                     )
                 });
             Nginx::start_sites(

@@ -1,0 +1,112 @@
+//! What one change would do to each RPC's duration.
+
+use foldhash::HashMap;
+use narrows_mixture::distance::Empirical;
+use narrows_telemetry::budget::Constraint;
+
+use super::{
+    replay::{self, Arrivals},
+    rpc::Rpc,
+};
+
+/// Smaller transfers are over before they show a rate.
+const SHOWS_RATE_BYTES: f64 = 65_536.0;
+
+/// A route's rate is believed from this many RPCs on.
+const FEWEST_FOR_RATE: usize = 5;
+
+/// The low end of a range, the estimate, and the high end, in microseconds.
+pub type Guess = [f64; 3];
+
+/// `rpcs` all cross one link, which becomes `factor` times as fast.
+pub fn faster_link(rpcs: &[&Rpc], factor: f64) -> Vec<Guess> {
+    let mut order: Vec<usize> = (0..rpcs.len()).collect();
+    order.sort_by(|&one, &other| rpcs[one].start.total_cmp(&rpcs[other].start));
+    let by_start: Vec<&Rpc> = order.iter().map(|&index| rpcs[index]).collect();
+    let capacity = replay::capacity(&by_start);
+    let is_whole = rpcs.iter().all(|rpc| rpc.weight == 1.0);
+    // Each replay is set against one at today's rate, so that its own errors cancel.
+    let replayed = |arrivals: Arrivals| {
+        let rate = capacity.filter(|_| is_whole)?;
+        let [now, then] =
+            [rate, factor * rate].map(|rate| replay::transfer_times(&by_start, rate, arrivals));
+        Some(
+            then.into_iter()
+                .zip(now)
+                .map(|(then, now)| then / now.max(1e-3))
+                .collect::<Vec<f64>>(),
+        )
+    };
+    let (open, closed) = (replayed(Arrivals::Open), replayed(Arrivals::Closed));
+    let mut guesses = vec![Guess::default(); rpcs.len()];
+    for (position, rpc) in by_start.into_iter().enumerate() {
+        let wait = rpc.part(Constraint::Bandwidth);
+        let waits = match open.as_ref().zip(closed.as_ref()) {
+            Some((open, closed)) => {
+                [open[position], closed[position], 1.0 / factor].map(|ratio| ratio * wait)
+            }
+            // A sample shows too little of who shared the link. At best each RPC has it alone.
+            None => [
+                wait.min(rpc.bytes / capacity.map_or(f64::INFINITY, |rate| rate * rpc.weight)),
+                wait,
+                wait,
+            ]
+            .map(|wait| wait / factor),
+        };
+        guesses[order[position]] =
+            waits.map(|new| rpc.at_least_floor(rpc.duration() - wait + new, rpc.service()));
+    }
+    guesses
+}
+
+/// The waits for `lifted` end. What hid behind them is known only from the RPCs on the same route that did not have them.
+pub fn lift(rpcs: &[&Rpc], lifted: &[Constraint]) -> Vec<(Guess, bool)> {
+    let sum = |parts: &[f64; Constraint::COUNT]| {
+        lifted
+            .iter()
+            .map(|&constraint| parts[constraint as usize])
+            .sum::<f64>()
+    };
+    let in_transfer = |rpc: &Rpc| sum(&rpc.parts) - sum(&rpc.in_service);
+    let mut rates = HashMap::<u64, Vec<f64>>::default();
+    for rpc in rpcs
+        .iter()
+        .filter(|rpc| rpc.bytes >= SHOWS_RATE_BYTES && 10.0 * in_transfer(rpc) < rpc.transfer())
+    {
+        rates
+            .entry(rpc.route)
+            .or_default()
+            .push(rpc.bytes / rpc.transfer());
+    }
+    let believed = rates
+        .into_iter()
+        .filter(|(_, rates)| rates.len() >= FEWEST_FOR_RATE);
+    let rates: HashMap<u64, Empirical> = believed
+        .filter_map(|(route, rates)| {
+            Some((
+                route,
+                Empirical::new(rates.into_iter().map(|rate| (rate, 1.0)))?,
+            ))
+        })
+        .collect();
+    let guess = |rpc: &&Rpc| {
+        let service = rpc.service() - sum(&rpc.in_service);
+        let least = rpc.at_least_floor(rpc.duration() - sum(&rpc.parts), service);
+        let most = service + rpc.transfer();
+        if rpc.bytes < SHOWS_RATE_BYTES || 10.0 * in_transfer(rpc) < rpc.transfer() {
+            return ([least; 3], false);
+        }
+        match rates.get(&rpc.route) {
+            Some(rates) => (
+                [0.9, 0.5, 0.1].map(|share| {
+                    (service + rpc.bytes / rates.quantile(share))
+                        .min(most)
+                        .max(least)
+                }),
+                false,
+            ),
+            None => ([least, f64::NAN, most], true),
+        }
+    };
+    rpcs.iter().map(guess).collect()
+}
