@@ -26,6 +26,12 @@ impl FromStr for Condition {
     }
 }
 
+impl Condition {
+    pub fn is_on(&self, column: &str) -> bool {
+        self.column.trim().eq_ignore_ascii_case(column)
+    }
+}
+
 /// A row stays if it began in the time and, for every column named, has one of that column's values.
 #[derive(Clone, Copy)]
 pub struct Filter<'a> {

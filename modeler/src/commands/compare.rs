@@ -27,6 +27,9 @@ pub fn run(options: &CompareOptions) -> Result<ExitCode> {
     let earlier_rows = input.table.rows();
     let later = side(second, options.after, options)?;
     input.table.append(later.table);
+    input
+        .warnings
+        .retain(|warning| !later.warnings.contains(warning));
     input.warnings.extend(later.warnings);
     if let Some(folder) = &options.out {
         output::prepare_folder(folder)?;

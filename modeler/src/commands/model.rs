@@ -62,6 +62,7 @@ fn analyse(rows: &Rows, options: &ModelOptions) -> Result<(Model, Vec<Label>, Pa
         .iter()
         .map(|path| path.display().to_string())
         .collect();
+    model.columns = rows.columns();
     model.join = rows.joined;
     model.warnings.clone_from(&input.warnings);
     let found = model.blobs.len();

@@ -32,10 +32,16 @@ pub fn page(story: &Story) -> Page {
         spans: story.waterfall.iter().map(span).collect(),
     };
     let caption = "Phases are in order of time. Within a phase, the largest part is first.";
-    let details = story
-        .details()
-        .into_iter()
-        .map(|(label, text)| vec![label.to_owned(), text]);
+    let details = story.details().into_iter().map(|(label, text)| {
+        vec![
+            label.to_owned(),
+            if label == "To help" {
+                text.replace('`', "")
+            } else {
+                text
+            },
+        ]
+    });
     let answer = Section::new("Answer")
         .with(Figure::new("Where its time went", caption, waterfall).wide())
         .with(Grid {

@@ -30,6 +30,7 @@ use self::{
 };
 use crate::{
     cli::ReadOptions,
+    digests,
     input::{self, Input},
     join::Joined,
     present::{self, count},
@@ -104,10 +105,22 @@ pub fn open(
     };
     steps.check(&notes)?;
     input.warnings.extend(notes.warnings());
+    let are_digests = digests::are_in(&notes.columns);
+    if are_digests
+        && notes.joined().is_some()
+        && !options
+            .conditions
+            .iter()
+            .any(|condition| condition.is_on("role"))
+    {
+        input.warnings.push(
+            "digests cannot be joined, so an RPC that both ends recorded counts twice: --where role=server takes one end".to_owned(),
+        );
+    }
     present::warn(&input.warnings);
     let mut rows = Rows {
         input,
-        joined: notes.joined(),
+        joined: notes.joined().filter(|_| !are_digests),
         count: notes.kept,
         span: notes.span,
         spooled,
@@ -126,6 +139,15 @@ pub fn open(
 impl Rows {
     pub fn are_held(&self) -> bool {
         self.spooled.is_none()
+    }
+
+    /// The names of the rows' own columns, which a sample adds to.
+    pub fn columns(&self) -> Vec<String> {
+        let table = self
+            .spooled
+            .as_ref()
+            .map_or(&self.input.table, |spooled| &spooled.columns);
+        table.columns().map(|(name, _)| name.to_owned()).collect()
     }
 
     /// Works on a few batches at a time, each with its number, and hands the results on in order.

@@ -98,6 +98,23 @@ fn a_group_has_one_digest_a_minute_however_its_rows_arrive() {
 }
 
 #[test]
+fn digests_of_both_ends_are_said_to_count_twice() {
+    let folder = Folder::with_fleet(2, 140, true);
+    for host in ["web000", "web001"] {
+        folder.run(&format!("aggregate fleet/{host} -o {host}.digests"));
+    }
+    for (options, rpcs, is_warned) in [("", "280", true), (" --where role=server", "140", false)] {
+        let (_, summary, said) = folder.try_run(&format!(
+            "model web000.digests web001.digests -o m{options}"
+        ));
+        assert!(
+            summary.starts_with(rpcs) && said.contains("counts twice") == is_warned,
+            "{summary}{said}"
+        );
+    }
+}
+
+#[test]
 fn a_folder_gives_its_rows_or_its_digests_and_never_both() {
     let folder = Folder::with_fleet(1, 700, false);
     folder.run("aggregate fleet -o fleet/all.digests");
