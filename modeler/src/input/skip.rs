@@ -26,8 +26,11 @@ const LATEST_WRITTEN_US: i64 = 16 * 60_000_000;
 /// Rows are a little out of order, and the other end's clock may be a little off.
 const DISORDER_US: i64 = 60_000_000;
 
-/// How much is read at each end of a recording: enough for a usual block, and then for any.
-const EDGE_BYTES: [u64; 2] = [64 << 10, 4 << 20];
+/// Enough of a recording to hold its header.
+const HEADER_BYTES: u64 = 8 << 10;
+
+/// An end of a recording is read in doubling lengths until it shows a whole block: up to 4 MiB.
+const DOUBLINGS: u32 = 9;
 
 /// Another host's file may hold the other end of a matching RPC. Up to this much of them is read for that.
 const PARTNER_BYTES: u64 = 64 << 20;
@@ -84,7 +87,7 @@ pub fn thin_out(
 fn judge(source: &Source, filter: Filter<'_>) -> Verdict {
     let mut known = source.partition_values(1);
     let times = match discover::extension(&source.path).as_str() {
-        file::EXTENSION => recording(&source.path, &mut known),
+        file::EXTENSION => recording(&source.path, &mut known, !filter.time.is_open()),
         "parquet" if !filter.time.is_open() => parquet::span_of_start(&source.path),
         _ => None,
     };
@@ -103,8 +106,8 @@ fn judge(source: &Source, filter: Filter<'_>) -> Verdict {
     }
 }
 
-/// Adds the host and the labels to `known`, and gives the times of the first blocks and the last.
-fn recording(path: &Path, known: &mut Table) -> Option<(i64, i64)> {
+/// Adds the host and the labels to `known`. If asked, gives the times of the first block and the last.
+fn recording(path: &Path, known: &mut Table, wants_times: bool) -> Option<(i64, i64)> {
     let mut file = File::open(path).ok()?;
     let len = file.metadata().ok()?.len();
     let mut read = |from: u64, most: u64| {
@@ -113,37 +116,31 @@ fn recording(path: &Path, known: &mut Table) -> Option<(i64, i64)> {
         (&mut file).take(most).read_to_end(&mut bytes).ok()?;
         Some(bytes)
     };
-    EDGE_BYTES.into_iter().find_map(|edge| {
-        let head = read(0, edge)?;
-        let reader = Reader::new(&head).ok()?;
-        let origin = reader.origin().clone();
-        let labels = origin
-            .labels
-            .iter()
-            .map(|(key, value)| (key.as_str(), value));
-        for (name, value) in labels.chain([("host", &origin.host)]) {
-            known.set(name, Column::Text(Texts::repeat(Some(value), 1)));
-        }
-        let early: Vec<(i64, i64)> = reader.filter_map(times).collect();
+    let head = read(0, HEADER_BYTES)?;
+    let reader = Reader::new(&head).ok()?;
+    let origin = reader.origin();
+    let labels = origin
+        .labels
+        .iter()
+        .map(|(key, value)| (key.as_str(), value));
+    for (name, value) in labels.chain([("host", &origin.host)]) {
+        known.set(name, Column::Text(Texts::repeat(Some(value), 1)));
+    }
+    wants_times.then_some(())?;
+
+    let edges = || (0..=DOUBLINGS).map(|doublings| HEADER_BYTES << doublings);
+    let first = edges().find_map(|edge| Reader::new(&read(0, edge)?).ok()?.find_map(times))?;
+    let in_head = reader.filter_map(times).count();
+    let last = edges().find_map(|edge| {
         // To a reader, the middle that is left out is damage to step over.
-        let both = [head, read(len.saturating_sub(edge).max(edge), edge)?].concat();
-        let late: Vec<(i64, i64)> = Reader::new(&both)
-            .ok()?
-            .filter_map(times)
-            .skip(early.len())
-            .collect();
-        let (first, last_early) = (
-            early.iter().map(|span| span.0).min()?,
-            early.iter().map(|span| span.1).max()?,
-        );
-        let last = late
-            .iter()
-            .map(|span| span.1)
-            .max()
-            .or((len <= edge).then_some(last_early))?;
-        // If the clock was set back meanwhile, the edges bound nothing.
-        (last.saturating_add(DISORDER_US) >= last_early).then_some((first, last.max(last_early)))
-    })
+        let from = len.saturating_sub(edge).max(HEADER_BYTES);
+        let both = [&head[..], &read(from, edge)?].concat();
+        let blocks = Reader::new(&both).ok()?.filter_map(times);
+        let late = blocks.skip(if from > HEADER_BYTES { in_head } else { 0 });
+        late.map(|(_, last)| last).max()
+    })?;
+    // If the clock was set back meanwhile, the edges bound nothing.
+    (last.saturating_add(DISORDER_US) >= first.1).then_some((first.0, last.max(first.1)))
 }
 
 fn times(block: Block) -> Option<(i64, i64)> {
