@@ -168,8 +168,9 @@ impl Screen {
 
     fn summary(&self, lines: &[Line], tally: &Tally, status: &Status) -> Row {
         let rpcs = table::rate(lines.iter().map(|line| line.rpcs_per_sec).sum());
+        let failed = table::rate(lines.iter().map(|line| line.failed_per_sec).sum());
         let by = match self.view.by {
-            Grouping::Both => "process and peer",
+            Grouping::Both => "process+peer",
             Grouping::Process => "process",
             Grouping::Peer => "peer",
         };
@@ -179,7 +180,9 @@ impl Screen {
         };
         let (count, seconds) = (lines.len(), tally.span().as_secs_f64());
         let title = if self.is_paused { "paused " } else { "narrows" };
-        let text = format!("  {rpcs} RPC/s · last {seconds:.0} s · {sampling} · {count} by {by}");
+        let text = format!(
+            "  {rpcs} RPC/s, {failed} failing · last {seconds:.0} s · {sampling} · {count} by {by}"
+        );
         vec![title.to_owned().bold(), text.stylize()]
     }
 

@@ -15,6 +15,10 @@ const GAP: usize = 2;
 const NAME_WIDTHS: (usize, usize) = (40, 15);
 const BAR_WIDTHS: (usize, usize) = (30, 10);
 
+/// Room for any constraint with its share, and without.
+const CONSTRAINT_WIDTHS: (usize, usize) =
+    ("100% congestion-control".len(), "congestion-control".len());
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     Process,
@@ -40,7 +44,7 @@ impl Field {
     /// A narrow screen loses these, in this order.
     #[rustfmt::skip]
     const SPARE: [Self; 8] = [
-        Self::Failed, Self::Throughput, Self::Role, Self::P50, Self::Port, Self::Budget, Self::Peer, Self::Rpcs,
+        Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Peer, Self::Rpcs,
     ];
 
     pub fn of(order: Order) -> Self {
@@ -76,7 +80,7 @@ impl Field {
             Self::P99 => ("P99", 7),
             Self::Throughput => ("THROUGHPUT", 11),
             Self::Budget => ("BUDGET", BAR_WIDTHS.1),
-            Self::Constraint => ("CONSTRAINT", 18),
+            Self::Constraint => ("CONSTRAINT", 12),
         }
     }
 
@@ -105,7 +109,7 @@ impl Field {
                 let (constraint, share) =
                     (line.constraint(), line.budget[line.constraint() as usize]);
                 let with_share = format!("{:>3.0}% {constraint}", 100.0 * share);
-                Some(if width > self.heading().1 {
+                Some(if width >= CONSTRAINT_WIDTHS.0 {
                     with_share
                 } else {
                     constraint.to_string()
@@ -141,10 +145,8 @@ impl Columns {
         let wishes = [
             (Field::Peer, widest(Field::Peer)),
             (Field::Process, widest(Field::Process).min(NAME_WIDTHS.0)),
-            (
-                Field::Constraint,
-                Field::Constraint.heading().1 + "100% ".len(),
-            ),
+            (Field::Constraint, CONSTRAINT_WIDTHS.1),
+            (Field::Constraint, CONSTRAINT_WIDTHS.0),
             (Field::Budget, BAR_WIDTHS.0),
         ];
         for (wisher, wish) in wishes {
