@@ -19,7 +19,7 @@ mkdir -p "$root/var/lib/narrows" "$1/records" && mount --bind "$1/records" "$roo
 cp "$2" "$root/run/agent.deb"
 shift 2
 cd "$root" && pivot_root . mnt && umount -l /mnt
-dpkg --path-include='*' --install /run/agent.deb > /dev/null
+dpkg --no-triggers --force-unsafe-io --path-include='*' --install /run/agent.deb > /dev/null
 exec "$@"
 "#;
 
@@ -49,7 +49,7 @@ fn the_deb_installs_a_sound_unit_that_it_does_not_enable() {
         id -un narrows
         zcat /usr/share/man/man1/narrows-agent-run.1.gz | grep -c -m 1 'max\\-disk'
         ldd /usr/bin/narrows-agent 2>&1 | grep -cE 'statically linked|not a dynamic'
-        dpkg --purge narrows-agent > /dev/null
+        dpkg --no-triggers --purge narrows-agent > /dev/null
         test ! -e /etc/narrows && test ! -e /usr/bin/narrows-agent
     "#;
     let said = programs::output(&mut installed(&rig!(), &[], checks)).unwrap();
@@ -105,9 +105,10 @@ fn under_systemd_the_unit_records_within_its_sandbox() {
         echo 'listen = "127.0.0.1:9464"' >> /etc/narrows/agent.toml
         mkdir narrows-agent.service.d
         printf '[Service]\nStandardOutput=append:/var/lib/narrows/log\n' > narrows-agent.service.d/log.conf
-        printf '%s\n' '[Unit]' 'Requires=narrows-agent.service' 'After=narrows-agent.service' \
+        printf '%s\n' '[Unit]' 'Wants=narrows-agent.service' 'After=narrows-agent.service' \
             'SuccessAction=exit' 'FailureAction=exit' '[Service]' 'Type=oneshot' 'TimeoutStartSec=120' \
             'ExecStart=curl -sf --retry 100 --retry-delay 1 --retry-all-errors http://127.0.0.1:9464/healthz' > ask.service
+        mknod /dev/console c 5 1; mknod /dev/full c 1 7; mknod /dev/tty c 5 0; mknod /dev/ptmx c 5 2
         container=narrows exec /lib/systemd/systemd --unit=ask.service --log-target=console --default-standard-output=null
     "#;
     let namespaces = ["--pid", "--fork", "--net", "--uts", "--ipc"];
