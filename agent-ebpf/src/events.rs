@@ -157,7 +157,9 @@ pub struct TcpState {
     pub pacing_status: u8,
     /// Non-zero once a process holds the socket: after `accept`, before `close`.
     pub has_file: u8,
-    pub padding: [u8; 2],
+    /// Non-zero while the send buffer is too full for a blocked writer to be woken.
+    pub is_unwritable: u8,
+    pub padding: u8,
 }
 
 /// Values of [`TcpState::tcp_state`], from the kernel's `tcp_states.h`.

@@ -58,6 +58,8 @@ fields! {
     SocketNet = "sock" "__sk_common.skc_net.net" 8;
     SocketFile = "sock" "sk_socket" 8;
     ListenBacklog = "sock" "sk_max_ack_backlog" 4;
+    SendBuffer = "sock" "sk_sndbuf" 4;
+    SendQueued = "sock" "sk_wmem_queued" 4;
     PacingRate = "sock" "sk_pacing_rate" 8;
     MaxPacingRate = "sock" "sk_max_pacing_rate" 8;
     PacingStatus = "sock" "sk_pacing_status" 4;

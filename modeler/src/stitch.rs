@@ -5,27 +5,11 @@ use foldhash::HashMap;
 use narrows_telemetry::{
     budget::{Constraint, Phase},
     record::{Flags, Kind},
+    schema,
     table::{Column, Table, Value},
 };
 
 use crate::rows::{self, Cells};
-
-/// These add up over pieces, as the budget does. Other metrics come from the longest piece.
-const ADDITIVE: [&str; 13] = [
-    "request_bytes",
-    "response_bytes",
-    "duration_us",
-    "request_transfer_us",
-    "service_time_us",
-    "transfer_latency_us",
-    "tcp_queueing_latency_us",
-    "pacing_latency_us",
-    "rate_limit_latency_us",
-    "peer_window_latency_us",
-    "retransmitted_packets",
-    "delivered_packets",
-    "ce_marked_packets",
-];
 
 const FROM_FIRST: [&str; 4] = ["start", "piece", "connect_us", "accept_wait_us"];
 const FROM_LAST: [&str; 3] = ["kind", "outcome", "late_ack_us"];
@@ -89,9 +73,9 @@ fn merge(table: &mut Table, pieces: &[usize]) -> usize {
     let phases = Phase::ALL
         .into_iter()
         .flat_map(|phase| Constraint::ALL.map(|constraint| constraint.phase_column(phase)));
-    let additive = ADDITIVE
-        .map(str::to_owned)
-        .into_iter()
+    let additive = schema::ADDITIVE
+        .iter()
+        .map(|name| (*name).to_owned())
         .chain(Constraint::ALL.map(Constraint::column))
         .chain(phases);
     for name in additive {

@@ -5,11 +5,17 @@ use std::{fmt, ops::Index};
 use crate::units::Span;
 
 /// Rises when a change to the rules would charge the same events differently.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
 
-/// Whether a wait beyond a path's minimum RTT was spent in a queue: it must pass
-/// a quarter of that minimum, plus the jitter of hosts and offloads.
+/// Whether one round trip's excess over the path's minimum was spent in a queue. It
+/// must pass a quarter of that minimum, plus what an idle host takes to wake and answer.
 pub fn is_queue(excess: Span, minimum_rtt: Span) -> bool {
+    const WAKING: Span = Span::micros(500);
+    excess > WAKING + Span(minimum_rtt.0 / 4)
+}
+
+/// The same within a stream of ACKs, whose hosts are awake and add only the jitter of offloads.
+pub(crate) fn is_queue_in_stream(excess: Span, minimum_rtt: Span) -> bool {
     const JITTER: Span = Span::micros(100);
     excess > JITTER + Span(minimum_rtt.0 / 4)
 }

@@ -57,6 +57,8 @@ pub struct Metrics {
     pub pacing_latency_us: Option<u32>,
     pub rate_limit_latency_us: Option<u32>,
     pub peer_window_latency_us: Option<u32>,
+    pub recovery_latency_us: Option<u32>,
+    pub send_buffer_latency_us: Option<u32>,
     pub receive_queue_latency_us: Option<u32>,
     pub late_ack_us: Option<u32>,
     pub connect_us: Option<u32>,

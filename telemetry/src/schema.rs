@@ -69,6 +69,25 @@ pub fn column(name: &str) -> Option<&'static ColumnSpec> {
     columns().iter().find(|spec| spec.name == name)
 }
 
+/// These add up over the pieces of a turn, as the budget does. Other metrics come from the longest piece.
+pub const ADDITIVE: &[&str] = &[
+    "request_bytes",
+    "response_bytes",
+    "duration_us",
+    "request_transfer_us",
+    "service_time_us",
+    "transfer_latency_us",
+    "tcp_queueing_latency_us",
+    "pacing_latency_us",
+    "rate_limit_latency_us",
+    "peer_window_latency_us",
+    "recovery_latency_us",
+    "send_buffer_latency_us",
+    "retransmitted_packets",
+    "delivered_packets",
+    "ce_marked_packets",
+];
+
 /// Starts the names under which a joined row keeps the client's categories.
 pub const PEER_PREFIX: &str = "peer_";
 
@@ -175,6 +194,8 @@ impl Schema {
         self.metric("pacing_latency_us", Delay, "How long the RPC waited on pacing.", |m| m.pacing_latency_us);
         self.metric("rate_limit_latency_us", Delay, "How long the RPC waited in this host's qdisc.", |m| m.rate_limit_latency_us);
         self.metric("peer_window_latency_us", Delay, "How long it waited while the peer's receive window was full.", |m| m.peer_window_latency_us);
+        self.metric("recovery_latency_us", Delay, "How long it waited while lost data was being repaired.", |m| m.recovery_latency_us);
+        self.metric("send_buffer_latency_us", Delay, "How long it waited with all sent and the send buffer full.", |m| m.send_buffer_latency_us);
         self.metric("receive_queue_latency_us", Delay, "From the arrival of the peer's last byte to the read that took it.", |m| m.receive_queue_latency_us);
         self.add("peer_receive_queue_latency_us", Delay, "The same at the client. Joined rows only.", None);
     }

@@ -36,7 +36,7 @@ pub struct InterfaceSample {
     pub relay_queued: u64,
 }
 
-/// One established socket's `TCP_INFO`, as `ss` prints it.
+/// One open socket's `TCP_INFO`, as `ss` prints it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SocketSample {
     pub unix_ms: u64,
@@ -51,7 +51,8 @@ pub struct SocketSample {
     pub min_rtt_ms: f64,
     pub retransmitted_packets: u64,
     pub rwnd_limited_ms: u64,
-    pub sndbuf_limited_ms: u64,
+    pub send_buffer_bytes: u64,
+    pub send_buffer_used_bytes: u64,
     pub has_pacing_limit: bool,
 }
 
@@ -110,7 +111,7 @@ pub fn sockets(ports: &[u16]) -> Result<Vec<SocketSample>> {
         .collect();
     let mut ss = Command::new("ss");
     let listing = programs::output(
-        ss.args(["-tinHO", "state", "established"])
+        ss.args(["-timnHO", "state", "established", "state", "fin-wait-1"])
             .arg(filter.join(" or ")),
     )?;
     Ok(listing
@@ -121,7 +122,7 @@ pub fn sockets(ports: &[u16]) -> Result<Vec<SocketSample>> {
 
 fn socket(line: &str, unix_ms: u64) -> Option<SocketSample> {
     let words: Vec<&str> = line.split_whitespace().collect();
-    let [unread, queued, local, remote, ..] = words[..] else {
+    let [_state, unread, queued, local, remote, ..] = words[..] else {
         return None;
     };
     let port = |address: &str| address.rsplit(':').next()?.parse().ok();
@@ -134,6 +135,12 @@ fn socket(line: &str, unix_ms: u64) -> Option<SocketSample> {
     let count = |name: &str| {
         let text = field(name).and_then(|text| text.rsplit('/').next()?.split('m').next());
         text.and_then(|text| text.parse().ok()).unwrap_or(0)
+    };
+    let memory = |name: &str| {
+        let mut parts = field("skmem").unwrap_or_default().split(',');
+        parts
+            .find_map(|part| part.strip_prefix(name)?.parse().ok())
+            .unwrap_or(0)
     };
     Some(SocketSample {
         unix_ms,
@@ -149,7 +156,8 @@ fn socket(line: &str, unix_ms: u64) -> Option<SocketSample> {
             .unwrap_or_default(),
         retransmitted_packets: count("retrans"),
         rwnd_limited_ms: count("rwnd_limited"),
-        sndbuf_limited_ms: count("sndbuf_limited"),
+        send_buffer_bytes: memory("tb"),
+        send_buffer_used_bytes: memory("w"),
         has_pacing_limit: words
             .windows(2)
             .any(|pair| pair[0] == "pacing_rate" && pair[1].contains('/')),
@@ -210,7 +218,8 @@ mod tests {
 
     #[test]
     fn a_line_of_ss_is_read() {
-        let line = "0 8688 198.18.0.1:8000 198.18.1.1:40000 cubic wscale:7,7 rtt:2.1/0.4 mss:1448 cwnd:7 \
+        let line = "ESTAB 0 8688 198.18.0.1:8000 198.18.1.1:40000 skmem:(r0,rb131072,t0,tb87040,f0,w9984,o0,bl0,d0) \
+            cubic wscale:7,7 rtt:2.1/0.4 mss:1448 cwnd:7 \
             bytes_retrans:2896 bytes_received:65 pacing_rate 8000000bps/8000000bps busy:900ms \
             rwnd_limited:44ms(4.9%) unacked:2 retrans:1/12 notsent:5792 minrtt:2.05";
         let expected = SocketSample {
@@ -223,6 +232,8 @@ mod tests {
             min_rtt_ms: 2.05,
             retransmitted_packets: 12,
             rwnd_limited_ms: 44,
+            send_buffer_bytes: 87_040,
+            send_buffer_used_bytes: 9_984,
             has_pacing_limit: true,
             ..SocketSample::default()
         };

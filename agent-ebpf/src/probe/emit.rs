@@ -189,6 +189,9 @@ pub fn snapshot(tcp: Object, wire_seq: u32, state: &mut TcpState) {
     state.mss_cache = tcp.get(Field::MssCache);
     state.ca_state = tcp.bits(Field::CaState);
     state.chrono_type = tcp.bits(Field::ChronoType);
+    // The test of `sk_stream_is_writeable`.
+    let queued: u32 = tcp.get(Field::SendQueued);
+    state.is_unwritable = u8::from(queued + queued / 2 > tcp.get(Field::SendBuffer));
     state.has_file = u8::from(tcp.get::<u64>(Field::SocketFile) != 0);
     tcp.follow(Field::CaOps)
         .copy_16(Field::CaName, &mut state.congestion_control);

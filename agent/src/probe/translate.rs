@@ -149,7 +149,9 @@ fn socket_state(state: &TcpState) -> SocketState {
         // BBR too sets a threshold only when it leaves its start-up.
         starting_up: state.snd_ssthresh >= TCP_INFINITE_SSTHRESH,
         recovering: state.ca_state >= TCP_CA_RECOVERY,
-        send_buffer_full: state.chrono_type == TCP_CHRONO_SNDBUF_LIMITED,
+        // The kernel's own account misses a writer that blocks just after the last send.
+        send_buffer_full: state.chrono_type == TCP_CHRONO_SNDBUF_LIMITED
+            || state.is_unwritable != 0,
         accepted: state.has_file != 0,
         paced: state.pacing_status != 0,
         pacing_rate: state.pacing_rate,

@@ -26,7 +26,7 @@ pub struct Assignment {
 }
 
 impl Blobs {
-    pub(crate) fn one_each(components: Vec<Gaussian>) -> Self {
+    pub fn one_each(components: Vec<Gaussian>) -> Self {
         Self {
             blob_of: (0..components.len()).map(Some).collect(),
             components,

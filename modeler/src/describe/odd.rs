@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 use narrows_mixture::distance::Empirical;
+use narrows_telemetry::record::SizeClass;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -48,31 +49,45 @@ struct Suspect<'a> {
 
 /// The clearest comes first. Each later one is odd even once the earlier are allowed for.
 pub fn odd_ones(data: &Dataset<'_>, labels: &[Label]) -> Vec<OddOne> {
-    let mut residuals = residuals(data);
-    let mut found = Vec::new();
-    while found.len() < MOST_FINDINGS {
-        let suspects = data
-            .categories
-            .who()
-            .filter_map(|category| suspect(category, &residuals, &data.weights));
-        let Some(suspect) = suspects.reduce(|best, next| {
-            if next.errors > best.errors {
+    // A link's rate shows in large RPCs and its queue in small ones, so each would dilute the other.
+    let size_class = Cells::of(data.table, "size_class");
+    let is_small = |&(row, _): &Residual| size_class.text(row) == Some(SizeClass::Small.name());
+    let (small, larger) = residuals(data).into_iter().partition(is_small);
+    let mut sizes: [(&str, Vec<Residual>); 2] = [("small", small), ("medium and large", larger)];
+    let mut found: Vec<OddOne> = Vec::new();
+    for _ in 0..MOST_FINDINGS * sizes.len() {
+        let suspects = sizes.iter().enumerate().flat_map(|(size, (_, residuals))| {
+            data.categories.who().filter_map(move |category| {
+                Some((size, suspect(category, residuals, &data.weights)?))
+            })
+        });
+        let clearest = suspects.reduce(|best, next| {
+            if next.1.errors > best.1.errors {
                 next
             } else {
                 best
             }
-        }) else {
+        });
+        let Some((size, suspect)) = clearest else {
             break;
         };
+        let (name, residuals) = &mut sizes[size];
         let mut own = Vec::new();
-        for (row, residual) in &mut residuals {
+        for (row, residual) in residuals {
             if suspect.category.codes[*row] as usize == suspect.code {
                 *residual -= suspect.effect;
                 own.push(*row);
             }
         }
-        found.push(suspect.describe(&own, &data.weights, labels));
+        let odd = suspect.describe(name, &own, &data.weights, labels);
+        if found
+            .iter()
+            .all(|known| (&known.category, &known.value) != (&odd.category, &odd.value))
+        {
+            found.push(odd);
+        }
     }
+    found.truncate(MOST_FINDINGS);
     found
 }
 
@@ -175,7 +190,7 @@ fn suspect<'a>(
 }
 
 impl Suspect<'_> {
-    fn describe(&self, rows: &[usize], weights: &[f64], labels: &[Label]) -> OddOne {
+    fn describe(&self, size: &str, rows: &[usize], weights: &[f64], labels: &[Label]) -> OddOne {
         let mut in_blobs = HashMap::<u32, f64>::default();
         for &row in rows {
             labels[row]
@@ -194,7 +209,7 @@ impl Suspect<'_> {
             self.category.values[self.code].clone(),
         );
         let finding = format!(
-            "{category} {value} is {} times as {} as the others for RPCs of like size ({} rows{})",
+            "{category} {value} is {} times as {} as the others for {size} RPCs ({} rows{})",
             number((10.0 * self.effect.abs().exp()).round() / 10.0),
             if self.effect > 0.0 { "slow" } else { "fast" },
             count(rows.len() as f64),

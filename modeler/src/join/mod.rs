@@ -36,13 +36,15 @@ const SHARED_CATEGORIES: [&str; 8] = [
 ];
 
 /// Only a sender can measure these, so an upload takes them from its client.
-const SENDER_FAMILIES: [&str; 16] = [
+const SENDER_FAMILIES: &[&str] = &[
     "rtt_*_us",
     "bytes_in_flight_*",
     "tcp_queueing_latency_us",
     "pacing_latency_us",
     "rate_limit_latency_us",
     "peer_window_latency_us",
+    "recovery_latency_us",
+    "send_buffer_latency_us",
     "delivery_rate_bps",
     "delivery_rate_app_limited",
     "pacing_rate_bps",

@@ -43,7 +43,7 @@ const STEP_FLOOR: f64 = 0.6;
 /// The records' features, in order of preference. Other percentiles of these
 /// say the same again, and the other metrics describe a connection's past rather
 /// than this RPC, so they would make a blob of each connection.
-const RECORD_FEATURES: [&str; 16] = [
+const RECORD_FEATURES: &[&str] = &[
     "duration_us",
     "throughput_bps",
     "bytes_in_flight_p50",
@@ -52,6 +52,8 @@ const RECORD_FEATURES: [&str; 16] = [
     "receive_queue_latency_us",
     "rate_limit_latency_us",
     "peer_window_latency_us",
+    "recovery_latency_us",
+    "send_buffer_latency_us",
     "transfer_latency_us",
     "request_transfer_us",
     "tcp_queueing_latency_us",
@@ -64,7 +66,7 @@ const RECORD_FEATURES: [&str; 16] = [
 
 /// A digest's features are percentiles: the tail of each queue, and the body and the
 /// tail of the latency and the rate (thesis, Table 6.4).
-const DIGEST_FEATURES: [&str; 16] = [
+const DIGEST_FEATURES: &[&str] = &[
     "duration_us_p75",
     "throughput_bps_p75",
     "bytes_in_flight_p50_p75",
@@ -234,7 +236,10 @@ pub fn choose(
     };
     let profiles: Vec<Result<Profile, String>> = metrics.par_iter().map(profile).collect();
     // A table of nothing but flat or irregular metrics is still modelled.
-    let is_suited = |profile: &Profile| !matches!(profile.shape, Shape::Uniform | Shape::Irregular);
+    // A record's waits are mostly nothing with a rare long tail, which is just what blobs are for.
+    let is_suited = |profile: &Profile| {
+        knee.is_some() || !matches!(profile.shape, Shape::Uniform | Shape::Irregular)
+    };
     let any_suited = profiles.iter().flatten().any(is_suited);
     let room = (rows.len() / ROWS_PER_FEATURE).clamp(1, MAX_FEATURES);
 

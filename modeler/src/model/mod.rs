@@ -3,12 +3,13 @@
 mod alike;
 mod features;
 mod groups;
+mod mixed;
 mod saved;
 mod shape;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use narrows_mixture::{Blobs, Found, Rule, Sample};
+use narrows_mixture::{Assignment, Blobs, Found, Rule, Sample};
 use narrows_telemetry::table::Table;
 
 pub use self::{
@@ -92,14 +93,18 @@ pub fn fit(data: &Dataset<'_>, options: &FitOptions) -> Result<(Vec<Group>, Vec<
     let mut groups = fit_groups(data, options)?;
     progress(data.table.rows(), "labelling the rows");
     let mut labels = label(&groups, data.table);
-    if data.columns.are_records
-        && options.blobs.is_none()
-        && options.selection == Selection::Separation
-    {
+    if heeds_names(data, options) {
         while alike::merge_one(data, &mut groups, &mut labels) {}
     }
     describe::rank(data, &mut groups, &mut labels);
     Ok((groups, labels))
+}
+
+/// Whether blobs are cut and merged by their constraints, once the search has found them.
+fn heeds_names(data: &Dataset<'_>, options: &FitOptions) -> bool {
+    data.columns.are_records
+        && options.blobs.is_none()
+        && options.selection == Selection::Separation
 }
 
 fn fit_groups(data: &Dataset<'_>, options: &FitOptions) -> Result<Vec<Group>> {
@@ -270,6 +275,15 @@ impl Fitter<'_> {
         } = narrows_mixture::find_blobs(&sample, &categories.codes_of(&whole), &options)?;
         group.candidates = candidates.iter().map(Candidate::from).collect();
         (group.blobs, group.elbow, group.thesis_choice) = (blobs, Some(elbow), Some(thesis_choice));
+        if heeds_names(self.data, self.options) && !columns.are_digests {
+            let cutter = mixed::Cutter {
+                data: self.data,
+                weights,
+                floors: &options.floors,
+                seed: options.seed,
+            };
+            cutter.cut(&mut group, rows, self.most)?;
+        }
         Ok(group)
     }
 }
@@ -353,34 +367,43 @@ impl Group {
         by_features_present
     }
 
-    fn label(&self, table: &Table, rows: impl Iterator<Item = usize>, labels: &mut [Label]) {
-        for (features, rows) in self.by_features_present(table, rows) {
-            if features.is_empty() {
-                let only_blob = self
-                    .ids
-                    .first()
-                    .copied()
-                    .filter(|_| self.features.is_empty());
-                rows.iter().for_each(|&row| labels[row].blob = only_blob);
-                continue;
-            }
+    /// Each row that has any of the features, its place among `blobs`, and whether it is far from them all.
+    fn assign(
+        &self,
+        blobs: &Blobs,
+        table: &Table,
+        rows: impl Iterator<Item = usize>,
+    ) -> Vec<(usize, Assignment, bool)> {
+        let mut assigned = Vec::new();
+        let mut alike: Vec<_> = self.by_features_present(table, rows).into_iter().collect();
+        alike.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        for (features, rows) in alike
+            .into_iter()
+            .filter(|(features, _)| !features.is_empty())
+        {
             let outlying = Blobs::outlying_distance(features.len()) as f32;
-            let assignments = self.blobs.marginal(&features).assign(&self.sample(
-                table,
-                &rows,
-                &features,
-                |_| 1.0,
-            ));
-            for (row, assignment) in rows.into_iter().zip(assignments) {
-                labels[row] = Label {
-                    blob: self
-                        .ids
-                        .get(assignment.blob as usize)
-                        .copied()
-                        .filter(|_| !assignment.is_background),
-                    is_outlying: assignment.distance > outlying,
-                };
-            }
+            let assignments =
+                blobs
+                    .marginal(&features)
+                    .assign(&self.sample(table, &rows, &features, |_| 1.0));
+            let place = |(row, assignment): (usize, Assignment)| {
+                (row, assignment, assignment.distance > outlying)
+            };
+            assigned.extend(rows.into_iter().zip(assignments).map(place));
+        }
+        assigned
+    }
+
+    fn label(&self, table: &Table, rows: impl Iterator<Item = usize>, labels: &mut [Label]) {
+        if self.features.is_empty() {
+            return rows.for_each(|row| labels[row].blob = self.ids.first().copied());
+        }
+        for (row, assignment, is_outlying) in self.assign(&self.blobs, table, rows) {
+            let blob = self.ids.get(assignment.blob as usize).copied();
+            labels[row] = Label {
+                blob: blob.filter(|_| !assignment.is_background),
+                is_outlying,
+            };
         }
     }
 }

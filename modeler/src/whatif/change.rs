@@ -30,10 +30,17 @@ pub fn faster_link(rpcs: &[&Rpc], factor: f64) -> Vec<Guess> {
         let rate = capacity.filter(|_| is_whole)?;
         let [now, then] =
             [rate, factor * rate].map(|rate| replay::transfer_times(&by_start, rate, arrivals));
+        // Who overlaps whom differs by chance between replays, so RPCs of like size share one ratio.
+        let size = |rpc: &Rpc| rpc.bytes.max(1.0).log2() as usize;
+        let mut sums = [(0.0, 1e-3); u64::BITS as usize + 1];
+        for ((rpc, then), now) in by_start.iter().zip(then).zip(now) {
+            let sum = &mut sums[size(rpc)];
+            *sum = (sum.0 + then, sum.1 + now);
+        }
         Some(
-            then.into_iter()
-                .zip(now)
-                .map(|(then, now)| then / now.max(1e-3))
+            by_start
+                .iter()
+                .map(|rpc| sums[size(rpc)].0 / sums[size(rpc)].1)
                 .collect::<Vec<f64>>(),
         )
     };
@@ -53,8 +60,14 @@ pub fn faster_link(rpcs: &[&Rpc], factor: f64) -> Vec<Guess> {
             ]
             .map(|wait| wait / factor),
         };
-        guesses[order[position]] =
-            waits.map(|new| rpc.at_least_floor(rpc.duration() - wait + new, rpc.service()));
+        // At best the losses were this link's overflows, and end.
+        let saved = [wait + rpc.part(Constraint::Loss), wait, wait];
+        guesses[order[position]] = [0, 1, 2].map(|scenario| {
+            rpc.at_least_floor(
+                rpc.duration() - saved[scenario] + waits[scenario],
+                rpc.service(),
+            )
+        });
     }
     guesses
 }

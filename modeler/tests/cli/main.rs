@@ -15,6 +15,7 @@ mod resample;
 mod scale;
 mod sql;
 mod tables;
+mod whatif;
 
 use std::{
     fmt::Write,

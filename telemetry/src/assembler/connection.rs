@@ -49,6 +49,8 @@ pub(super) struct Connection {
     turns_opened: u32,
     /// When a client began to write the request that has yet to be sent.
     wrote_at: Option<Instant>,
+    /// A write that waits for the next event, whose state says whether earlier data had left the qdisc.
+    held_write: Option<Instant>,
 }
 
 impl Connection {
@@ -68,10 +70,12 @@ impl Connection {
             overlap_score: 0,
             turns_opened: 0,
             wrote_at: None,
+            held_write: None,
         }
     }
 
     pub fn observe(&mut self, event: &Event<'_>, output: &mut Output) {
+        self.release_write(event, output);
         // Two CPUs can stamp events in one order and emit them in the other.
         self.now = self.now.max(event.at);
         self.sampling = event.sampling;
@@ -82,6 +86,14 @@ impl Connection {
             EventKind::Open(_) => {}
             EventKind::Owner(owner) => self.owner = Some(Arc::clone(owner)),
             EventKind::Established(state) => self.established(state),
+            EventKind::Wrote
+                if self
+                    .flow
+                    .as_ref()
+                    .is_some_and(|flow| flow.outgoing.standing().in_qdisc) =>
+            {
+                self.held_write = Some(event.at);
+            }
             EventKind::Wrote => self.wrote(None, event.at, output),
             EventKind::Read(up_to) => self.read(up_to),
             EventKind::Sent(segment, state) => self.sent(segment, state, output),
@@ -101,6 +113,18 @@ impl Connection {
         if event.follows_loss {
             self.flag_loss();
         }
+    }
+
+    fn release_write(&mut self, next: &Event<'_>, output: &mut Output) {
+        let Some(at) = self.held_write.take() else {
+            return;
+        };
+        if let EventKind::Sent(_, Some(state)) | EventKind::Received(_, Some(state)) = next.kind
+            && let Some(flow) = &mut self.flow
+        {
+            flow.outgoing.note_prompt_exits(state);
+        }
+        self.wrote(None, at, output);
     }
 
     pub fn flag_loss(&mut self) {

@@ -116,6 +116,15 @@ impl Flight {
         }
     }
 
+    /// When the data just before `end` left, if it lies beyond all that has been SACKed and was sent once.
+    pub fn newly_sacked(&self, end: Position) -> Option<Instant> {
+        let is_new = self.sacked.last().is_none_or(|&(_, highest)| end > highest);
+        let segment = self
+            .segments
+            .get(self.segments.partition_point(|segment| segment.end < end))?;
+        (is_new && segment.timed).then_some(segment.left_at)
+    }
+
     pub fn sacked_bytes(&self) -> u64 {
         self.sacked.iter().map(|&(start, end)| end - start).sum()
     }

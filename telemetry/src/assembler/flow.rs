@@ -107,7 +107,8 @@ impl Flow {
             let has_unread = self.role == Role::Server && self.incoming.has_unread();
             ledger.resume(phase, interval.cause_of_pause(has_unread), now);
         }
-        if let Verdict::Waited(constraint, Holder::Qdisc | Holder::PeerWindow) = verdict
+        if let Verdict::Waited(constraint, Holder::Qdisc | Holder::PeerWindow | Holder::SendBuffer) =
+            verdict
             && waited > HELD_UP
         {
             self.outgoing.bottleneck = Some((constraint, now));
@@ -117,8 +118,12 @@ impl Flow {
     /// The application wrote, up to `written` if that is known.
     pub fn write(&mut self, written: Option<Position>, path: &Path, now: Instant) {
         let before = self.outgoing.standing();
-        if before.unsent == 0 && !before.writing {
+        // Less than a segment may have been corked until this write.
+        if before.unsent < u64::from(self.outgoing.mss) && !before.writing {
             self.charge_sender(&before, Ending::Other, true, path, now);
+        }
+        if before.unsent == 0 && !before.writing {
+            self.outgoing.pace.backlog_since = now;
         }
         self.outgoing.writing = written.is_none();
         self.outgoing.written = self.outgoing.written.max(written.unwrap_or_default());

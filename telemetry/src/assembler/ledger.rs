@@ -35,6 +35,7 @@ pub(super) struct Tally {
     in_pacing: Span,
     behind_peer_window: Span,
     behind_send_buffer: Span,
+    in_recovery: Span,
     pub has_sent: bool,
     pub late_ack: Option<Span>,
     pub smallest_peer_window: Option<u32>,
@@ -87,9 +88,18 @@ impl Ledger {
                     Holder::Pacing => self.tally.in_pacing += span,
                     Holder::PeerWindow => self.tally.behind_peer_window += span,
                     Holder::SendBuffer => self.tally.behind_send_buffer += span,
+                    Holder::Recovery => self.tally.in_recovery += span,
                     Holder::Other => {}
                 }
                 span
+            }
+            Verdict::Stalled {
+                constraint,
+                holder,
+                due_back,
+            } => {
+                self.apply(phase, Verdict::Waited(constraint, holder), due_back)
+                    + self.charge(phase, Constraint::Bandwidth, now)
             }
             Verdict::InFlight {
                 clear_by,
@@ -140,6 +150,7 @@ impl Ledger {
             bytes_in_flight: self.bytes_in_flight.take(),
             server_delay_us: self.server_delay.take(),
             client_delay_us: self.client_delay.take(),
+            recovery_latency_us: tally.has_sent.then(|| micros(tally.in_recovery)),
             late_ack_us: tally.late_ack.map(micros),
             peer_window_bytes: tally.smallest_peer_window,
             peer_window_latency_us: tally
@@ -162,6 +173,7 @@ impl Ledger {
                 metrics.tcp_queueing_latency_us = Some(micros(tally.in_tcp_queue));
                 metrics.pacing_latency_us = Some(micros(tally.in_pacing));
                 metrics.rate_limit_latency_us = Some(micros(tally.in_qdisc));
+                metrics.send_buffer_latency_us = Some(micros(tally.behind_send_buffer));
                 metrics.sndbuf_limited_share = share(tally.behind_send_buffer);
                 metrics.retransmitted_packets =
                     Some(socket.retransmitted.wrapping_sub(baseline.retransmitted));

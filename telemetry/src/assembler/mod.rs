@@ -16,6 +16,7 @@ mod handshake;
 mod incoming;
 mod ledger;
 mod outgoing;
+mod pace;
 mod path;
 mod samples;
 mod setup;

@@ -3,7 +3,9 @@
 
 use super::{
     flight::Flight,
+    pace::Pace,
     path::{Path, Trust},
+    wait::MEMORY,
 };
 use crate::{
     budget::Constraint,
@@ -16,6 +18,9 @@ pub(super) const USUAL_MSS: u32 = 1_448;
 
 /// A reader that has held up its sender is taken to be slow for this long.
 const SQUEEZED_FOR: Span = Span::millis(500);
+
+/// On the shortest path, a queue must last this long to count as standing.
+pub(super) const STANDING: Span = Span::millis(1);
 
 /// `acked <= on_wire <= sent <= written` always holds.
 #[derive(Debug)]
@@ -41,12 +46,11 @@ pub(super) struct Outgoing {
     pub progress_at: Instant,
     /// The time between the last two ACKs of new data.
     ack_spacing: Span,
-    /// When pacing will let the next segment go.
-    pub paced_until: Instant,
+    pub pace: Pace,
     /// The last queue or window seen to hold this connection's data, and when.
     pub bottleneck: Option<(Constraint, Instant)>,
-    /// The last ACK left data unacknowledged that a clear path would have delivered.
-    pub backed_up: bool,
+    /// Every ACK since then has left data unacknowledged that a clear path would have delivered.
+    backed_up_since: Option<Instant>,
     /// The peer's window has filled since this was last cleared.
     pub window_filled: bool,
     /// The last new segment was short, as the end of a write is.
@@ -100,9 +104,9 @@ impl Outgoing {
             lost_at: None,
             progress_at: Instant::default(),
             ack_spacing: Span::ZERO,
-            paced_until: Instant::default(),
+            pace: Pace::default(),
             bottleneck: None,
-            backed_up: false,
+            backed_up_since: None,
             window_filled: false,
             ended_short: false,
         }
@@ -145,6 +149,24 @@ impl Outgoing {
         self.window_filled || self.bottleneck.is_some_and(was_lately)
     }
 
+    pub fn is_backed_up(&self) -> bool {
+        self.backed_up_since.is_some()
+    }
+
+    /// Whether a queue has stood for a round trip. One late bunch of ACKs is not that.
+    pub fn queue_stands(&self, path: &Path, now: Instant) -> bool {
+        let standing = self.backed_up_since.zip(path.minimum());
+        standing.is_some_and(|(since, minimum)| now - since > minimum.max(STANDING))
+    }
+
+    fn note_queue(&mut self, is_backed_up: bool, path: &Path, now: Instant) {
+        self.backed_up_since = is_backed_up.then(|| self.backed_up_since.unwrap_or(now));
+        if self.queue_stands(path, now) {
+            self.pace.has_met_queue = true;
+            self.bottleneck = Some((Constraint::Bandwidth, now));
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.acked == self.written
     }
@@ -153,10 +175,7 @@ impl Outgoing {
     /// the qdisc, and lost ACKs. Sends and writes are left to the caller.
     pub fn catch_up(&mut self, state: &SocketState, now: Instant) {
         self.mss = state.mss.max(1);
-        let on_wire = self.locate(state.on_wire).min(self.sent);
-        self.saw_exit |= on_wire > self.on_wire;
-        self.sees_qdisc |= on_wire > self.on_wire;
-        self.on_wire = self.on_wire.max(on_wire);
+        self.note_prompt_exits(state);
         let acked = self.locate(state.acked).min(self.sent);
         if acked > self.acked {
             self.advance(acked, now);
@@ -165,6 +184,13 @@ impl Outgoing {
         if self.window_edge.is_none() {
             self.window_edge = Some(acked + state.peer_window);
         }
+    }
+
+    pub fn note_prompt_exits(&mut self, state: &SocketState) {
+        let on_wire = self.locate(state.on_wire).min(self.sent);
+        self.saw_exit |= on_wire > self.on_wire;
+        self.sees_qdisc |= on_wire > self.on_wire;
+        self.on_wire = self.on_wire.max(on_wire);
     }
 
     /// Accounts for data that was sent unseen.
@@ -176,6 +202,9 @@ impl Outgoing {
     }
 
     pub fn send(&mut self, end: Position, len: u32, state: Option<&SocketState>, now: Instant) {
+        if self.acked == self.sent {
+            self.backed_up_since = None;
+        }
         self.flight.push(end, now, true);
         self.sent = end;
         self.written = self.written.max(end);
@@ -186,8 +215,7 @@ impl Outgoing {
         }
         self.note_window();
         if let Some(state) = state.filter(|state| state.paced) {
-            let gap = (u64::from(len) * 1_000_000_000).checked_div(state.pacing_rate);
-            self.paced_until = now + Span(gap.unwrap_or_default());
+            self.pace.note(len, state, MEMORY, now);
         }
     }
 
@@ -221,9 +249,15 @@ impl Outgoing {
         self.note_window();
         for &(start, end) in segment.options.sack() {
             let (start, end) = (self.locate(start).max(ack), self.locate(end).min(self.sent));
-            if start < end {
-                self.flight.sack(start, end);
+            if start >= end {
+                continue;
             }
+            // A peer reports a hole at once, so these are the round trips of a recovery.
+            if let Some(left_at) = self.flight.newly_sacked(end) {
+                self.note_queue(path.shows_queue(now - left_at), path, now);
+                path.sample(now - left_at, Trust::Prompt, now);
+            }
+            self.flight.sack(start, end);
         }
         if newly_acked == 0 {
             return None;
@@ -242,15 +276,17 @@ impl Outgoing {
         // A receiver acknowledges all that it has, however late. So data that
         // is old and still unacknowledged is in the network: proof of a queue.
         let oldest = self.flight.oldest().filter(|_| self.acked < self.on_wire);
-        self.backed_up = oldest.is_some_and(|left_at| path.shows_queue(now - left_at));
-        if self.backed_up {
-            self.bottleneck = Some((Constraint::Bandwidth, now));
-        }
+        self.note_queue(
+            oldest.is_some_and(|left_at| path.shows_queue(now - left_at)),
+            path,
+            now,
+        );
 
         // RFC 9293 lets a receiver wait for a second full segment, and Linux
         // also waits while it cannot open its window.
         let rtt = now - covered.left_at;
-        let maybe_held = !self.backed_up && (squeezed || newly_acked < 2 * u64::from(self.mss));
+        let maybe_held =
+            !self.is_backed_up() && (squeezed || newly_acked < 2 * u64::from(self.mss));
         let by_timer = maybe_held && path.is_timer(rtt, now);
         let carried = segment.len > 0 || segment.flags.intersects(TcpFlags::FIN | TcpFlags::RST);
         let trust = match maybe_held {

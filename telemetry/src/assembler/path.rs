@@ -3,7 +3,7 @@
 use std::{cell::Cell, rc::Rc};
 
 use crate::{
-    budget::is_queue,
+    budget::{is_queue, is_queue_in_stream},
     units::{Instant, Span},
 };
 
@@ -83,13 +83,15 @@ impl Path {
         recent.map(|reading| reading.rtt).or(self.minimum())
     }
 
+    /// Whether data that a stream of ACKs has taken this long to reach was in a queue.
     pub fn shows_queue(&self, rtt: Span) -> bool {
         self.minimum()
-            .is_some_and(|minimum| is_queue(rtt - minimum, minimum))
+            .is_some_and(|minimum| is_queue_in_stream(rtt - minimum, minimum))
     }
 
     pub fn has_queue(&self, now: Instant) -> bool {
-        self.recent(now).is_some_and(|rtt| self.shows_queue(rtt))
+        let readings = self.recent(now).zip(self.minimum());
+        readings.is_some_and(|(rtt, minimum)| is_queue(rtt - minimum, minimum))
     }
 
     /// Whether an ACK this late looks like the work of the peer's timer.

@@ -20,9 +20,12 @@ const PACER_SLACK: Span = Span::millis(1);
 /// BBR cycles its pacing rate down to 0.75 of its estimate, which a cap sets.
 const NEAR_PACING_LIMIT: f64 = 0.7;
 
+/// BBR's own window is twice what it sends in a round trip, or 1.6 times while it probes.
+const FILLS_WINDOW: f64 = 0.7;
+
 /// How long a loss or a queue goes on explaining a window or a pacing rate:
 /// this, or [`MEMORY_ROUND_TRIPS`] if that is longer.
-const MEMORY: Span = Span::secs(2);
+pub(super) const MEMORY: Span = Span::secs(2);
 const MEMORY_ROUND_TRIPS: u64 = 30;
 
 /// In a capture, data sent this soon after an ACK was waiting for it.
@@ -48,12 +51,20 @@ pub(super) enum Holder {
     Pacing,
     PeerWindow,
     SendBuffer,
+    Recovery,
     Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Waited(Constraint, Holder),
+    /// A window was full. That was the wait until its oldest data was due back,
+    /// and any longer wait was that data's, in a queue.
+    Stalled {
+        constraint: Constraint,
+        holder: Holder,
+        due_back: Instant,
+    },
     /// All was sent. It was propagation until `clear_by`, and a queue from then
     /// until `delivered_by`. What follows depends on whether more is written.
     InFlight {
@@ -95,9 +106,7 @@ impl Interval<'_> {
             _ if recovering => self.recovery(),
             _ if before.unsent > 0 || before.writing => self.backlog(),
             _ if before.unacked == 0 => Verdict::Undecided,
-            _ if self.send_buffer_full() && !self.path_is_full() => {
-                Verdict::Waited(Constraint::LocalHost, Holder::SendBuffer)
-            }
+            _ if self.send_buffer_full() => self.stalled(Constraint::LocalHost, Holder::SendBuffer),
             _ => self.in_flight(),
         }
     }
@@ -106,13 +115,14 @@ impl Interval<'_> {
     /// and repairs cost nothing extra. Any other recovery is time lost.
     fn recovery(&self) -> Verdict {
         let round_trip = self.path.recent(self.to).unwrap_or_default();
-        let link_busy = self.outgoing.backed_up && self.to - self.from < Span(round_trip.0 / 2);
+        let link_busy = self.outgoing.queue_stands(self.path, self.to)
+            && self.to - self.from < Span(round_trip.0 / 2);
         let constraint = if link_busy {
             Constraint::Bandwidth
         } else {
             Constraint::Loss
         };
-        Verdict::Waited(constraint, Holder::Other)
+        Verdict::Waited(constraint, Holder::Recovery)
     }
 
     fn in_qdisc(&self, due: Instant, qdisc: Qdisc) -> Verdict {
@@ -133,26 +143,27 @@ impl Interval<'_> {
             .socket
             .map_or(u64::MAX, |socket| u64::from(socket.cwnd_packets) * mss);
         let cwnd_room = cwnd.saturating_sub(before.unacked);
-        let pacing = cwnd_room >= next && self.outgoing.paced_until > self.from;
+        let pacing = cwnd_room >= next && self.outgoing.pace.held_until > self.from;
         let awaited_ack = matches!(self.ending, Ending::Ack(_));
 
         // With room for only part of an offloaded segment, TCP waits for more.
         let deferred = awaited_ack && !pacing && window_room < cwnd_room.min(before.unsent);
         if window_room < next || deferred {
-            let window_is_queued = before.unacked > 0 && awaited_ack && self.outgoing.backed_up;
-            let constraint = if window_is_queued {
-                Constraint::Bandwidth
-            } else {
-                Constraint::RemoteHost
+            return match awaited_ack && self.outgoing.is_backed_up() {
+                true => self.stalled(Constraint::RemoteHost, Holder::PeerWindow),
+                false => Verdict::Waited(Constraint::RemoteHost, Holder::PeerWindow),
             };
-            return Verdict::Waited(constraint, Holder::PeerWindow);
         }
         if pacing {
             return self.pacing();
         }
         let constraint = match self.ending {
-            Ending::Ack(ack) if ack.by_timer => Constraint::RemoteHost,
-            _ if self.path_is_full() => Constraint::Bandwidth,
+            Ending::Ack(ack) if ack.by_timer => {
+                return Verdict::Waited(Constraint::RemoteHost, Holder::Other);
+            }
+            _ if awaited_ack && self.send_buffer_full() && cwnd_room >= before.unsent.max(mss) => {
+                return self.stalled(Constraint::LocalHost, Holder::SendBuffer);
+            }
             // Nagle's algorithm holds a small write for one round trip.
             Ending::Ack(_) if cwnd_room >= mss && before.unsent < mss => Constraint::Delay,
             _ if awaited_ack || cwnd_room < next => self.small_window(),
@@ -160,7 +171,24 @@ impl Interval<'_> {
             _ if before.unsent < mss => Constraint::Application,
             _ => Constraint::LocalHost,
         };
-        Verdict::Waited(constraint, Holder::Other)
+        self.stalled(constraint, Holder::Other)
+    }
+
+    fn stalled(&self, constraint: Constraint, holder: Holder) -> Verdict {
+        match self.due_back() {
+            Some(due_back) => Verdict::Stalled {
+                constraint,
+                holder,
+                due_back: due_back.min(self.to),
+            },
+            None => Verdict::Waited(constraint, holder),
+        }
+    }
+
+    /// On a full path, when the oldest data would have been acknowledged on an empty one.
+    fn due_back(&self) -> Option<Instant> {
+        let (left_at, minimum) = self.before.oldest_left_at.zip(self.path.minimum())?;
+        self.path_is_full().then_some(left_at + minimum)
     }
 
     fn pacing(&self) -> Verdict {
@@ -169,19 +197,35 @@ impl Interval<'_> {
         };
         let constraint = match self.socket {
             Some(socket) if capped(socket) => Constraint::RateLimiter,
-            _ if self.path_is_full() => Constraint::Bandwidth,
-            Some(socket) if socket.starting_up => Constraint::CongestionControl,
-            // The rate has found its plateau, and keeps the bottleneck busy
-            // with next to no queue.
-            _ => self.known_bottleneck().unwrap_or_else(|| {
-                if self.lost_lately() {
-                    Constraint::Loss
-                } else {
-                    Constraint::Bandwidth
-                }
-            }),
+            _ if self.path_is_full() && self.known_bottleneck() == Some(Constraint::Bandwidth) => {
+                Constraint::Bandwidth
+            }
+            Some(socket) if self.paces_at(socket.peer_window.into()) => Constraint::RemoteHost,
+            Some(socket)
+                if socket.starting_up
+                    || self.paces_at(u64::from(socket.cwnd_packets) * u64::from(socket.mss)) =>
+            {
+                self.small_window()
+            }
+            _ if let Some(constraint) = self.known_bottleneck() => constraint,
+            Some(socket) if self.lost_lately() || !self.is_plateau(socket) => self.small_window(),
+            _ => Constraint::Bandwidth,
         };
         Verdict::Waited(constraint, Holder::Pacing)
+    }
+
+    fn is_plateau(&self, socket: &SocketState) -> bool {
+        let round_trip = self.path.recent(self.to).unwrap_or_default();
+        let pace = &self.outgoing.pace;
+        pace.is_plateau(socket.pacing_rate, round_trip, self.to)
+    }
+
+    /// Whether the pacing rate would fill this window within a round trip, and so has been set by it.
+    fn paces_at(&self, window: u64) -> bool {
+        let rates = self.socket.zip(self.path.minimum());
+        rates.is_some_and(|(socket, minimum)| {
+            socket.pacing_rate as f64 * minimum.as_secs() >= FILLS_WINDOW * window as f64
+        })
     }
 
     /// The congestion window was the limit, on a path with room.
@@ -209,12 +253,8 @@ impl Interval<'_> {
             }
             None => self.to,
         };
-        let clear_by = match before.oldest_left_at.zip(self.path.minimum()) {
-            Some((left_at, minimum)) if self.path_is_full() => left_at + minimum,
-            _ => delivered_by,
-        };
         Verdict::InFlight {
-            clear_by: clear_by.min(delivered_by),
+            clear_by: self.due_back().unwrap_or(delivered_by).min(delivered_by),
             delivered_by,
         }
     }
@@ -235,7 +275,7 @@ impl Interval<'_> {
 
     fn path_is_full(&self) -> bool {
         let sending = self.before.unacked > 0;
-        sending && (self.outgoing.backed_up || self.path.has_queue(self.to))
+        sending && (self.outgoing.is_backed_up() || self.path.has_queue(self.to))
     }
 
     fn send_buffer_full(&self) -> bool {
@@ -254,7 +294,9 @@ impl Interval<'_> {
     }
 
     fn lost_lately(&self) -> bool {
-        self.outgoing.lost_at.is_some_and(|at| self.remembers(at))
+        // A loss that cut the window has ended the start-up, unless it proved false and was undone.
+        let was_cut = self.socket.is_none_or(|socket| !socket.starting_up);
+        was_cut && self.outgoing.lost_at.is_some_and(|at| self.remembers(at))
     }
 
     fn remembers(&self, at: Instant) -> bool {

@@ -4,22 +4,7 @@
 use foldhash::HashMap;
 
 use super::Layout;
-use crate::budget::Constraint;
-
-/// These add up over pieces. Other metrics come from the longest piece that has them.
-const ADDITIVE: [&str; 11] = [
-    "request_bytes",
-    "response_bytes",
-    "duration_us",
-    "request_transfer_us",
-    "service_time_us",
-    "transfer_latency_us",
-    "tcp_queueing_latency_us",
-    "pacing_latency_us",
-    "rate_limit_latency_us",
-    "peer_window_latency_us",
-    "retransmitted_packets",
-];
+use crate::{budget::Constraint, schema};
 
 /// Past this many, a piece is digested by itself.
 const MAX_HELD: usize = 16_384;
@@ -57,7 +42,7 @@ pub(super) struct Pieces {
 
 impl Pieces {
     pub fn new(layout: &Layout) -> Self {
-        let is_additive = |name: &String| ADDITIVE.contains(&name.as_str());
+        let is_additive = |name: &String| schema::ADDITIVE.contains(&name.as_str());
         Self {
             is_additive: layout.metrics.iter().map(is_additive).collect(),
             held: HashMap::default(),

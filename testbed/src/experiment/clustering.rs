@@ -34,7 +34,7 @@ pub enum Method {
 #[derive(Clone, Copy)]
 pub struct Score {
     pub clusters: usize,
-    /// Of the cluster that best matches the touched RPCs.
+    /// Of the clusters that are mostly touched RPCs, taken together.
     pub f1: f64,
     /// The share of all time that is in a cluster whose leading constraint is its row's.
     pub purity: f64,
@@ -72,7 +72,11 @@ pub fn score(outcome: &Outcome, method: Method) -> Result<Score> {
                         .transform(&points)?
                         .to_vec(),
                 );
-                best = if score.f1 > best.f1 { score } else { best };
+                best = if (score.f1, score.purity) > (best.f1, best.purity) {
+                    score
+                } else {
+                    best
+                };
             }
             best
         }
@@ -116,7 +120,13 @@ fn judge(outcome: &Outcome, labels: &[Option<usize>]) -> Score {
     };
     let everyone: Vec<usize> = (0..rows.len()).collect();
     let touched = count_touched(&everyone);
-    let f1 = |members: &Vec<usize>| 2.0 * count_touched(members) / (members.len() as f64 + touched);
+    let is_theirs = |members: &&Vec<usize>| 2.0 * count_touched(members) > members.len() as f64;
+    let theirs: Vec<usize> = clusters
+        .values()
+        .filter(is_theirs)
+        .flatten()
+        .copied()
+        .collect();
     let time = |row: usize| rows.number(row, "duration_us").unwrap_or_default();
     let leading_time = |members: &Vec<usize>| {
         let mut times = HashMap::<&str, f64>::new();
@@ -127,7 +137,7 @@ fn judge(outcome: &Outcome, labels: &[Option<usize>]) -> Score {
     };
     Score {
         clusters: clusters.len(),
-        f1: clusters.values().map(f1).fold(0.0, f64::max),
+        f1: 2.0 * count_touched(&theirs) / (theirs.len() as f64 + touched),
         purity: clusters.values().map(leading_time).sum::<f64>()
             / everyone.into_iter().map(time).sum::<f64>(),
     }

@@ -43,7 +43,7 @@ pub enum Measure {
         #[serde(default)]
         among: Selection,
     },
-    /// F1 of the cluster that best matches the touched RPCs.
+    /// F1 of the clusters that are mostly touched RPCs.
     OwnCluster { run: Option<String>, method: Method },
     /// 1 if the first value that the model says stands out is one of these, and otherwise 0.
     NamedFirst {
@@ -160,7 +160,7 @@ impl Measure {
                 (
                     score.f1,
                     format!(
-                        "the best of {} clusters matches the touched RPCs with F1 {:.2}; {purity}",
+                        "of {} clusters, those that are mostly touched RPCs match them with F1 {:.2}; {purity}",
                         score.clusters, score.f1
                     ),
                 )

@@ -28,6 +28,9 @@ pub const FIRST_PORT: u16 = 8_000;
 const NEIGHBOUR_PORT: u16 = 7_999;
 const NEIGHBOUR_BYTES: (u64, u64) = (500_000, 2_000_000);
 
+/// A neighbour moves in once the path has been seen empty. One that was always full looks like a long one.
+const NEIGHBOUR_LATE_MS: f64 = 300.0;
+
 /// Deep enough for TCP's own limit on what it queues in a host, so that a shaper drops nothing.
 const HOST_QUEUE_MS: f64 = 2_000.0;
 
@@ -171,6 +174,7 @@ impl Planner<'_> {
             let traffic = Traffic {
                 server: address,
                 seconds: self.experiment.seconds.0.into(),
+                late_ms: 0.0,
                 seed: self
                     .experiment
                     .seed
@@ -411,6 +415,7 @@ impl Planner<'_> {
         let traffic = Traffic {
             server: address,
             seconds: self.experiment.seconds.0.into(),
+            late_ms: NEIGHBOUR_LATE_MS,
             seed: self.experiment.seed,
             sizes: Cdf::uniform(NEIGHBOUR_BYTES.0, NEIGHBOUR_BYTES.1),
             pace: Pace::Closed {

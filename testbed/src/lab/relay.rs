@@ -81,6 +81,7 @@ impl Relay {
             let (input, output) = (devices[from].try_clone()?, devices[1 - from].try_clone()?);
             let stopping = Arc::clone(&relay.stopping);
             thread::spawn(move || {
+                hurry();
                 while !stopping.load(Ordering::Relaxed) && lane.step(&input, &output).is_ok() {}
             });
         }
@@ -92,6 +93,14 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.stopping.store(true, Ordering::Relaxed);
     }
+}
+
+/// A relay that waits for a core is a queue that nobody planted. Where real-time
+/// priority is not allowed, it does without.
+fn hurry() {
+    let lowest = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the pointer is valid, and zero means the calling thread.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest) };
 }
 
 fn open(port: &Port) -> Result<File> {

@@ -55,6 +55,7 @@ impl Load {
         let traffic = Traffic {
             server: self.server,
             seconds: self.seconds,
+            late_ms: 0.0,
             seed: self.seed,
             sizes: self.sizes.cdf().between(self.smallest, self.largest),
             pace: Pace::Closed {

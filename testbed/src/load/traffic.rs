@@ -26,6 +26,8 @@ pub struct Traffic {
     pub server: SocketAddr,
     /// No request starts after this long.
     pub seconds: u64,
+    /// None starts before this.
+    pub late_ms: f64,
     pub seed: u64,
     pub sizes: Cdf,
     pub pace: Pace,
@@ -50,6 +52,7 @@ impl Traffic {
             Client::new(self.server, &self.manner).knock()?;
         }
         let start = Instant::now();
+        pause(self.late_ms);
         let rng = |stream: u64| Xoshiro256Plus::seed_from_u64(self.seed ^ (stream << 32));
         match &self.pace {
             &Pace::Closed {

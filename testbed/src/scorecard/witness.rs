@@ -10,6 +10,9 @@ use crate::{
     load::Answer,
 };
 
+/// Less than this may be corked until the next write.
+const SEGMENT_BYTES: u64 = 1_448;
+
 /// Gives what the counters of lane `number` show, and whether that confirms `plant`.
 pub fn confirm(
     plant: Plant,
@@ -52,12 +55,14 @@ pub fn confirm(
         | Plant::WriteGaps { .. }
         | Plant::Throttle { .. }
         | Plant::SlowRequest { .. } => looks("nothing unread or unsent", &|socket| {
-            socket.unread_bytes + socket.unsent_bytes == 0
+            socket.unread_bytes == 0 && socket.unsent_bytes < SEGMENT_BYTES
         }),
         Plant::LateRead { .. } | Plant::Stall { .. } => {
             looks("a request unread", &|socket| socket.unread_bytes > 0)
         }
-        Plant::SendBuffer { .. } => most("ms sndbuf_limited", &|socket| socket.sndbuf_limited_ms),
+        Plant::SendBuffer { .. } => looks("a full send buffer", &|socket| {
+            socket.send_buffer_used_bytes >= socket.send_buffer_bytes
+        }),
         Plant::Shaper { .. } => overlimits(&own),
         Plant::PacingLimit { .. } => most("pacing limit", &|socket| socket.has_pacing_limit.into()),
         Plant::WindowClamp { .. } | Plant::ColdStart { .. } => {

@@ -1,0 +1,195 @@
+//! The time budget of scripted senders, whose every wait is known.
+
+#![allow(clippy::unwrap_used)]
+
+use narrows_telemetry::{
+    assembler::Assembler,
+    budget::{Budget, Constraint},
+    event::{Endpoints, Event, EventKind, Sampling, Segment, SocketState, TcpFlags},
+    record::Role,
+    units::{Instant, Seq, Span},
+};
+
+const MSS: u32 = 1_000;
+const RTT_US: u64 = 10_000;
+
+/// A server on a 10 ms path that has read its request at time zero.
+struct Server {
+    assembler: Assembler,
+    state: SocketState,
+}
+
+impl Server {
+    fn new(cwnd_packets: u32) -> Self {
+        let state = SocketState {
+            mss: MSS,
+            cwnd_packets,
+            peer_window: 1 << 20,
+            min_rtt: Some(Span::micros(RTT_US)),
+            pacing_limit: u64::MAX,
+            starting_up: true,
+            ..SocketState::default()
+        };
+        let endpoints = Endpoints {
+            local: "192.0.2.1:80".parse().unwrap(),
+            remote: "192.0.2.2:40000".parse().unwrap(),
+            netns: None,
+            role: Role::Server,
+            role_guessed: false,
+            midstream: false,
+        };
+        let mut server = Self {
+            assembler: Assembler::new(1),
+            state,
+        };
+        server.observe(0, EventKind::Open(&endpoints));
+        server.observe(0, EventKind::Established(&state));
+        server.observe(0, EventKind::Received(&segment(0, 50, 0), Some(&state)));
+        (server.state.received, server.state.read) = (Seq(50), Seq(50));
+        server.observe(0, EventKind::Read(Seq(50)));
+        server
+    }
+
+    fn observe(&mut self, at_us: u64, kind: EventKind<'_>) {
+        let (at, sampling) = (Instant(1_000_000_000 + 1_000 * at_us), Sampling::EVERY_TURN);
+        self.assembler.observe(&Event {
+            connection: 1,
+            at,
+            sampling,
+            follows_loss: false,
+            kind,
+        });
+    }
+
+    /// The probe sees only a write to an empty queue.
+    fn write(&mut self, at_us: u64, bytes: u32) {
+        if self.state.written == self.state.sent {
+            self.observe(at_us, EventKind::Wrote);
+        }
+        self.state.written = self.state.written + bytes;
+    }
+
+    fn send(&mut self, at_us: u64, bytes: u32) {
+        let state = self.state;
+        self.observe(
+            at_us,
+            EventKind::Sent(&segment(state.sent.0, bytes, 50), Some(&state)),
+        );
+        (self.state.sent, self.state.on_wire) = (state.sent + bytes, state.sent + bytes);
+    }
+
+    fn acked(&mut self, at_us: u64, up_to: u32) {
+        let state = self.state;
+        self.observe(
+            at_us,
+            EventKind::Received(&segment(50, 0, up_to), Some(&state)),
+        );
+        self.state.acked = Seq(up_to);
+    }
+
+    fn budget(mut self) -> Budget {
+        self.assembler.finish(Instant(0));
+        self.assembler.records()[0].budget
+    }
+}
+
+fn segment(seq: u32, len: u32, ack: u32) -> Segment {
+    Segment {
+        seq: Seq(seq),
+        ack: Seq(ack),
+        len,
+        flags: TcpFlags::ACK,
+        window: Some(1 << 20),
+        ..Segment::default()
+    }
+}
+
+#[test]
+fn a_gap_between_writes_is_the_applications_though_no_ack_came_in_it() {
+    let mut server = Server::new(10);
+    for at_us in [0, 30_000] {
+        server.write(at_us, 100);
+        server.send(at_us, 100);
+    }
+    server.acked(40_000, 200);
+    assert_eq!(server.budget()[Constraint::Application], 30_000);
+}
+
+#[test]
+fn a_corked_tail_waits_for_the_applications_next_write() {
+    let mut server = Server::new(10);
+    server.write(0, 2_500);
+    server.send(0, 2_000);
+    server.acked(RTT_US, 2_000);
+    server.write(50_000, 2_500);
+    server.send(50_000, 3_000);
+    server.acked(60_000, 5_000);
+    let budget = server.budget();
+    assert_eq!(
+        [
+            budget[Constraint::Application],
+            budget[Constraint::LocalHost]
+        ],
+        [40_000, 0]
+    );
+}
+
+#[test]
+fn one_late_round_trip_is_bandwidth_only_for_its_lateness() {
+    let mut server = Server::new(4);
+    server.write(0, 8_000);
+    server.send(0, 4_000);
+    server.acked(14_000, 4_000);
+    server.send(14_000, 4_000);
+    server.acked(24_000, 8_000);
+    let budget = server.budget();
+    let parts = [
+        Constraint::CongestionControl,
+        Constraint::Bandwidth,
+        Constraint::Delay,
+    ]
+    .map(|part| budget[part]);
+    assert_eq!(parts, [RTT_US, 4_000, RTT_US]);
+}
+
+#[test]
+fn pacing_is_named_after_what_set_its_rate() {
+    // A segment each millisecond is ten in a round trip.
+    for (cwnd_packets, limit, expected) in [
+        (11, u64::MAX, Constraint::CongestionControl),
+        (20, u64::MAX, Constraint::Bandwidth),
+        (20, 1_000_000, Constraint::RateLimiter),
+    ] {
+        let mut server = Server::new(cwnd_packets);
+        server.state = SocketState {
+            paced: true,
+            starting_up: false,
+            pacing_rate: 1_000_000,
+            pacing_limit: limit,
+            ..server.state
+        };
+        server.write(0, 100 * MSS);
+        for tick in 0..110_u32 {
+            if tick >= 10 {
+                server.acked(1_000 * u64::from(tick), (tick - 9) * MSS);
+            }
+            if tick < 100 {
+                server.send(1_000 * u64::from(tick), MSS);
+            }
+        }
+        assert_eq!(server.budget()[expected], 99_000, "{expected}");
+    }
+}
+
+#[test]
+fn a_writer_that_blocks_on_a_small_buffer_waits_for_its_host() {
+    let mut server = Server::new(100);
+    server.state.send_buffer_full = true;
+    for round in 0..3 {
+        server.write(round * RTT_US, 8_000);
+        server.send(round * RTT_US, 8_000);
+        server.write(round * RTT_US, 0);
+        server.acked((round + 1) * RTT_US, 8_000 * (round as u32 + 1));
+    }
+    assert_eq!(server.budget()[Constraint::LocalHost], 3 * RTT_US);
+}
