@@ -5,17 +5,20 @@
 //! constraints propose where to cut. The parts are still Gaussians over the same
 //! metrics, and a cut stands only if those metrics alone find its rows again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use foldhash::HashSet;
 use narrows_mixture::{Blobs, Gaussian, Options, Rule, Sample};
 use narrows_telemetry::budget::Constraint;
 
 use super::Group;
 use crate::{
     describe::Dataset,
-    rows::{self, Budgets},
+    rows::{self, Budgets, Cells},
 };
+
+pub(super) const DURATION: &str = "duration_us";
 
 const JUDGED_ROWS: usize = 100_000;
 
@@ -23,9 +26,15 @@ const JUDGED_ROWS: usize = 100_000;
 /// that, healthy RPCs change names by chance.
 const STRAYS_BY_US: f64 = 1_000.0;
 
-/// A part takes this many rows, and this share of its group.
+/// It strays too when it waited for the same thing, this many times as long as its blob's median.
+const FAR_SLOWER: f64 = 20.0;
+
+/// Strays of one name are two blobs where their durations jump by this factor.
+const GAP: f64 = 4.0;
+
+/// A new blob takes this many rows, and this share of its group's time.
 const FEWEST_ROWS: usize = 4;
-const LEAST_SHARE: f64 = 5e-4;
+const LEAST_TIME: f64 = 0.005;
 
 /// Strays come from several blobs, so they may need several Gaussians.
 const MOST_GAUSSIANS: usize = 6;
@@ -36,17 +45,25 @@ const ROUNDS: usize = 2;
 
 pub(super) struct Cutter<'a> {
     pub data: &'a Dataset<'a>,
+    pub durations: Cells<'a>,
     pub weights: &'a [f64],
     pub floors: &'a [f64],
     pub seed: u64,
 }
 
-/// A component, the blob that the search put it in, and its name. Strays were in no one blob.
+/// A component, and what its blob is like.
 #[derive(Clone)]
 struct Part {
     gaussian: Gaussian,
-    found_in: Option<usize>,
+    blob: Sketch,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Sketch {
     name: Constraint,
+    median_us: u64,
+    /// Which of the search's blobs it is, unless it is strays.
+    found_as: Option<usize>,
 }
 
 impl Cutter<'_> {
@@ -61,13 +78,16 @@ impl Cutter<'_> {
         {
             in_blobs[assignment.blob as usize].push(row);
         }
-        let names: Vec<Constraint> = in_blobs.iter().map(|rows| self.name(rows)).collect();
+        let sketches: Vec<Sketch> = in_blobs
+            .iter()
+            .zip(0..)
+            .map(|(rows, blob)| self.sketch(rows, Some(blob)))
+            .collect();
         let owned = group.blobs.components.iter().zip(&group.blobs.blob_of);
         let (parts, background): (Vec<_>, Vec<_>) = owned.partition(|(_, blob)| blob.is_some());
         let part = |(gaussian, &found_in): (&Gaussian, &Option<usize>)| Part {
             gaussian: gaussian.clone(),
-            name: names[found_in.unwrap_or_default()],
-            found_in,
+            blob: sketches[found_in.unwrap_or_default()],
         };
         let mut parts: Vec<Part> = parts.into_iter().map(part).collect();
         let background: Vec<Gaussian> = background
@@ -90,65 +110,76 @@ impl Cutter<'_> {
 
     fn cut_once(&self, group: &Group, parts: &mut Vec<Part>, rows: &[usize]) -> Result<()> {
         let budgets = Budgets::of(self.data.table);
-        let strays_from = |row: usize, name: Constraint| {
+        let strays_from = |row: usize, blob: Sketch| {
             let times = budgets.parts(row);
             let own = Constraint::leading(&times);
-            (times[own as usize] - times[name as usize] > STRAYS_BY_US).then_some(own)
+            let usual = if own == blob.name {
+                FAR_SLOWER * blob.median_us as f64
+            } else {
+                times[blob.name as usize]
+            };
+            (times[own as usize] - usual > STRAYS_BY_US).then_some(own)
         };
         let members = self.members(group, parts, rows);
         let mut strays = BTreeMap::<Constraint, Vec<usize>>::new();
-        for (part, members) in parts.iter_mut().zip(&members) {
-            if 2 * members
-                .iter()
-                .filter(|&&row| strays_from(row, part.name).is_some())
-                .count()
-                > members.len()
-            {
-                (part.name, part.found_in) = (self.name(members), None);
-            }
+        for (part, members) in parts.iter().zip(&members) {
             for &row in members {
-                strays_from(row, part.name).map(|own| strays.entry(own).or_default().push(row));
+                strays_from(row, part.blob).map(|own| strays.entry(own).or_default().push(row));
             }
         }
-        let total: f64 = rows.iter().map(|&row| self.weights[row]).sum();
-        let share = |rows: &[usize]| rows.iter().map(|&row| self.weights[row]).sum::<f64>() / total;
-        strays.retain(|_, rows| rows.len() >= FEWEST_ROWS && share(rows) >= LEAST_SHARE);
+        let weight = |rows: &[usize]| rows.iter().map(|&row| self.weights[row]).sum::<f64>();
+        let time = |rows: &[usize]| {
+            rows.iter()
+                .map(|&row| self.weights[row] * self.duration(row))
+                .sum::<f64>()
+        };
+        let (all_weight, all_time) = (weight(rows), time(rows));
+        let mut bands: Vec<Vec<usize>> = strays
+            .into_values()
+            .flat_map(|rows| self.bands(rows))
+            .collect();
+        bands.retain(|rows| rows.len() >= FEWEST_ROWS && time(rows) >= LEAST_TIME * all_time);
+        let leaving: HashSet<usize> = bands.iter().flatten().copied().collect();
 
         let mut proposed = Vec::new();
         for (part, members) in parts.iter().zip(&members) {
-            let stays = |&row: &usize| {
-                strays_from(row, part.name).is_none_or(|own| !strays.contains_key(&own))
-            };
-            let kept: Vec<usize> = members.iter().copied().filter(stays).collect();
+            let kept: Vec<usize> = members
+                .iter()
+                .copied()
+                .filter(|row| !leaving.contains(row))
+                .collect();
             let gaussians = match kept.len() == members.len() {
                 true => vec![part.gaussian.clone()],
-                false => self.gaussians(group, &kept, share(&kept))?,
+                false => self.gaussians(group, &kept, weight(&kept) / all_weight)?,
             };
             proposed.extend(gaussians.into_iter().map(|gaussian| Part {
                 gaussian,
-                ..part.clone()
+                blob: part.blob,
             }));
         }
         let first_new = proposed.len();
-        for (&name, rows) in &strays {
-            let gaussians = self.gaussians(group, rows, share(rows))?;
-            proposed.extend(gaussians.into_iter().map(|gaussian| Part {
-                gaussian,
-                found_in: None,
-                name,
-            }));
+        for rows in &bands {
+            let (gaussians, blob) = (
+                self.gaussians(group, rows, weight(rows) / all_weight)?,
+                self.sketch(rows, None),
+            );
+            proposed.extend(
+                gaussians
+                    .into_iter()
+                    .map(|gaussian| Part { gaussian, blob }),
+            );
         }
         let members = self.members(group, &proposed, rows);
-        let is_borne_out = |index: usize, part: &Part| {
-            let alike = members[index]
-                .iter()
-                .filter(|&&row| Constraint::leading(&budgets.parts(row)) == part.name);
-            index < first_new || 2 * alike.count() > members[index].len()
+        let is_borne_out = |&(index, ref part): &(usize, Part)| {
+            let is_alike =
+                |row: &&usize| Constraint::leading(&budgets.parts(**row)) == part.blob.name;
+            index < first_new
+                || 2 * members[index].iter().filter(is_alike).count() > members[index].len()
         };
         let kept: Vec<Part> = proposed
             .into_iter()
             .enumerate()
-            .filter(|(index, part)| is_borne_out(*index, part))
+            .filter(is_borne_out)
             .map(|(_, part)| part)
             .collect();
         if kept.len() > first_new {
@@ -157,11 +188,30 @@ impl Cutter<'_> {
         Ok(())
     }
 
-    fn name(&self, rows: &[usize]) -> Constraint {
-        self.data
-            .mean_shares(rows)
-            .first()
-            .map_or(Constraint::Unknown, |&(name, _)| name)
+    fn duration(&self, row: usize) -> f64 {
+        self.durations.number(row).unwrap_or_default()
+    }
+
+    /// Cuts rows wherever their durations jump.
+    fn bands(&self, mut rows: Vec<usize>) -> Vec<Vec<usize>> {
+        rows.sort_by(|&one, &other| self.duration(one).total_cmp(&self.duration(other)));
+        let bands = rows.chunk_by(|&one, &next| self.duration(next) < GAP * self.duration(one));
+        bands.map(<[usize]>::to_vec).collect()
+    }
+
+    fn sketch(&self, rows: &[usize], found_as: Option<usize>) -> Sketch {
+        Sketch {
+            name: self
+                .data
+                .mean_shares(rows)
+                .first()
+                .map_or(Constraint::Unknown, |&(name, _)| name),
+            median_us: self
+                .data
+                .values(DURATION, rows)
+                .map_or(0, |values| values.quantile(0.5) as u64),
+            found_as,
+        }
     }
 
     /// The rows that each part explains best.
@@ -212,33 +262,42 @@ impl Cutter<'_> {
     }
 }
 
-/// The search's blobs keep what is left of them, and each constraint's strays make one more.
+/// While there are too many blobs, the namesakes that are nearest in duration become one. So do
+/// strays and a namesake within a [`GAP`] of them, since nothing but the search set those apart.
 fn into_blobs(mut parts: Vec<Part>, most: usize) -> Blobs {
     loop {
-        let mut weights = BTreeMap::<(Constraint, Option<usize>), f64>::new();
-        parts.iter().for_each(|part| {
-            *weights.entry((part.name, part.found_in)).or_default() += part.gaussian.weight
-        });
-        let keys: Vec<_> = weights.keys().copied().collect();
-        let namesakes = keys.array_windows().filter(|[one, other]| one.0 == other.0);
-        let smallest = namesakes.min_by(|one, other| {
-            weights[&one[0]]
-                .min(weights[&one[1]])
-                .total_cmp(&weights[&other[0]].min(weights[&other[1]]))
-        });
-        let Some([kept, merged]) = smallest.filter(|_| keys.len() > most) else {
+        let sketches: BTreeSet<Sketch> = parts.iter().map(|part| part.blob).collect();
+        let sketches: Vec<Sketch> = sketches.into_iter().collect();
+        let gap = |[faster, slower]: &[Sketch; 2]| {
+            slower.median_us as f64 / faster.median_us.max(1) as f64
+        };
+        let may_merge = |pair: &&[Sketch; 2]| {
+            let has_strays = pair.iter().any(|sketch| sketch.found_as.is_none());
+            pair[0].name == pair[1].name
+                && (sketches.len() > most || (has_strays && gap(pair) < GAP))
+        };
+        let nearest = sketches
+            .array_windows()
+            .filter(may_merge)
+            .min_by(|one, other| gap(one).total_cmp(&gap(other)));
+        let Some(&[one, other]) = nearest else {
             let blob_of = parts
                 .iter()
-                .map(|part| keys.binary_search(&(part.name, part.found_in)).ok())
+                .map(|part| sketches.binary_search(&part.blob).ok())
                 .collect();
             return Blobs {
                 components: parts.into_iter().map(|part| part.gaussian).collect(),
                 blob_of,
             };
         };
+        let (kept, merged) = if one.found_as.is_some() {
+            (one, other)
+        } else {
+            (other, one)
+        };
         parts
             .iter_mut()
-            .filter(|part| (part.name, part.found_in) == *merged)
-            .for_each(|part| part.found_in = kept.1);
+            .filter(|part| part.blob == merged)
+            .for_each(|part| part.blob = kept);
     }
 }

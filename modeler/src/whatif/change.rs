@@ -29,7 +29,7 @@ pub fn faster_link(rpcs: &[&Rpc], factor: f64) -> Vec<Guess> {
     let replayed = |arrivals: Arrivals| {
         let rate = capacity.filter(|_| is_whole)?;
         let [now, then] =
-            [rate, factor * rate].map(|rate| replay::transfer_times(&by_start, rate, arrivals));
+            [1.0, factor].map(|factor| replay::transfer_times(&by_start, rate, factor, arrivals));
         // Who overlaps whom differs by chance between replays, so RPCs of like size share one ratio.
         let size = |rpc: &Rpc| rpc.bytes.max(1.0).log2() as usize;
         let mut sums = [(0.0, 1e-3); u64::BITS as usize + 1];

@@ -44,11 +44,13 @@ pub fn capacity(rpcs: &[&Rpc]) -> Option<f64> {
     (busy > 0.0 && bytes > 0.0).then(|| bytes / busy)
 }
 
-/// How long each RPC's bytes take at `rate`. `rpcs` are in order of their starts.
-pub fn transfer_times(rpcs: &[&Rpc], rate: f64, arrivals: Arrivals) -> Vec<f64> {
+/// How long each RPC's bytes take once a link of `capacity` is `factor` times as fast. `rpcs` are in
+/// order of their starts. Each loads the link with no more than it waited for.
+pub fn transfer_times(rpcs: &[&Rpc], capacity: f64, factor: f64, arrivals: Arrivals) -> Vec<f64> {
     // Whole nanoseconds and whole bytes order the heaps.
     let origin = rpcs.first().map_or(0.0, |rpc| rpc.start);
     let other_waits = |rpc: &Rpc| rpc.duration() - rpc.part(Constraint::Bandwidth);
+    let demand = |rpc: &Rpc| rpc.bytes.min(capacity * rpc.part(Constraint::Bandwidth));
     let arrival = |index: usize, start: f64| {
         Reverse(((1e3 * (start + other_waits(rpcs[index]))) as u64, index))
     };
@@ -70,7 +72,7 @@ pub fn transfer_times(rpcs: &[&Rpc], rate: f64, arrivals: Arrivals) -> Vec<f64> 
     let mut sharing = BinaryHeap::<Reverse<(u64, usize)>>::new();
     let mut times = vec![0.0; rpcs.len()];
     loop {
-        let share = rate / sharing.len().max(1) as f64;
+        let share = factor * capacity / sharing.len().max(1) as f64;
         let ends_at = sharing
             .peek()
             .map(|Reverse((needs, _))| now + (*needs as f64 - served).max(0.0) / share);
@@ -94,7 +96,10 @@ pub fn transfer_times(rpcs: &[&Rpc], rate: f64, arrivals: Arrivals) -> Vec<f64> 
             coming.extend(next[index].map(|next| arrival(next, now + pause(next))));
         } else if let Some(Reverse((_, index))) = coming.pop() {
             times[index] = -now;
-            sharing.push(Reverse(((served + rpcs[index].bytes).ceil() as u64, index)));
+            sharing.push(Reverse((
+                (served + demand(rpcs[index])).ceil() as u64,
+                index,
+            )));
         }
     }
 }
@@ -117,7 +122,13 @@ mod tests {
                 is_client: false,
                 start,
                 bytes: 10_000.0,
-                parts: Default::default(),
+                parts: Constraint::ALL.map(|part| {
+                    if part == Constraint::Bandwidth {
+                        1_000.0
+                    } else {
+                        0.0
+                    }
+                }),
                 in_service: Default::default(),
                 floor: (0.0, Constraint::Delay),
                 connection,
@@ -126,8 +137,13 @@ mod tests {
         };
         let rpcs: Vec<Rpc> = (0..50_000).map(rpc).collect();
         // Under processor sharing the mean is the time alone over one less the load (Kleinrock, 1967).
-        for (rate, expected) in [(10.0, 1_000.0 / 0.5), (20.0, 500.0 / 0.75)] {
-            let times = transfer_times(&rpcs.iter().collect::<Vec<_>>(), rate, Arrivals::Open);
+        for (factor, expected) in [(1.0, 1_000.0 / 0.5), (2.0, 500.0 / 0.75)] {
+            let times = transfer_times(
+                &rpcs.iter().collect::<Vec<_>>(),
+                10.0,
+                factor,
+                Arrivals::Open,
+            );
             let mean = times.iter().sum::<f64>() / times.len() as f64;
             assert!(
                 (mean / expected - 1.0).abs() < 0.04,
