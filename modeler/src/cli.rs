@@ -11,6 +11,7 @@ use crate::{
     explain::choose::Id,
     filter::{self, Condition, TimeRange},
     sql::Dialect,
+    traffic::cli::TrafficCommand,
 };
 
 /// Groups RPCs into a few blobs, and names what each was waiting for.
@@ -74,6 +75,14 @@ pub enum Command {
   narrows sql summary --dialect duckdb --parquet lake --model model | duckdb"
     )]
     Sql(SqlCommand),
+    /// Learn a service's traffic, and generate more like it
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  narrows traffic fit records/ -o cache.traffic
+  narrows traffic generate cache.traffic --pairs 70 --flows 200 -o flows.csv"
+    )]
+    Traffic(TrafficCommand),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Examples:
   narrows completions bash > ~/.local/share/bash-completion/completions/narrows

@@ -25,6 +25,7 @@ mod rows;
 mod sql;
 mod stitch;
 mod stream;
+mod traffic;
 mod whatif;
 
 use std::process::ExitCode;
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         Command::Compare(options) => commands::compare::run(&options),
         Command::Fleet(options) => commands::fleet::run(&options),
         Command::Whatif(options) => commands::whatif::run(&options),
+        Command::Traffic(command) => commands::traffic::run(&command),
         Command::Explain(options) => commands::explain::run(&options),
         Command::Aggregate(options) => commands::aggregate::run(&options),
         Command::Sql(query) => commands::sql::run(&query),

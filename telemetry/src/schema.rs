@@ -88,6 +88,9 @@ pub const ADDITIVE: &[&str] = &[
     "ce_marked_packets",
 ];
 
+/// What a table of flows may call its column of times.
+pub const TIME_NAMES: [&str; 4] = ["start", "time", "timestamp", "ts"];
+
 /// Starts the names under which a joined row keeps the client's categories.
 pub const PEER_PREFIX: &str = "peer_";
 

@@ -119,6 +119,8 @@ http {{
     sendfile on;
     tcp_nopush on;
     keepalive_requests 100000000;
+    keepalive_timeout 2h;
+    keepalive_time 2h;
     client_max_body_size 0;
     client_body_temp_path body;
     proxy_temp_path proxy;

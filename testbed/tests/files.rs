@@ -71,6 +71,16 @@ fn each_mistake_is_reported_with_its_line() {
             "runs = ['less']\nplant.think",
             "line 12: no run is called less",
         ),
+        (
+            "{ ms = 10 }",
+            "{ ms = 10 }\n[[cause]]\non = 'c1'\nplant.slow-reader.ms = 1\npercent = 5",
+            "line 16: all pauses between s1 and c1",
+        ),
+        (
+            "{ ms = 10 }",
+            "{ ms = 10 }\n[[finding]]\nclaim = ''\nagrees = [1, 1]\nmeasure.apart.run = 'more'",
+            "line 16: a fleet takes three runs",
+        ),
         ("\"more\"", "\"../more\"", "line 15: expected a name"),
         (
             "connections = 5",

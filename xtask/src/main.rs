@@ -22,11 +22,12 @@ Usage: cargo xtask COMMAND
 
   demo [--seconds N]     Plant causes under a real nginx, record it, and name them
   experiment [NAME]      Run an experiment of the thesis, your own, or the scorecard
-  test [--all]           Run the tests, with those that load the probe; --all adds vm-test
+  test [--all]           Run the tests, with those that load the probe; --all adds vm-test and Spark
   vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
   bench agent            Measure what the agent costs under wrk, beside tcpdump
   bench capture          Time `narrows export` on a 1 GB capture, beside tshark
   bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
+  bench model --fleet    Model 44 million RPCs from 200 hosts
   fuzz [SECONDS]         Fuzz the .rpcs and capture readers
   package [--test]       Build a static agent, a tarball and a .deb; --test installs and records with it
   soak [--minutes N]     Run that agent under connection churn, and check that its memory is flat

@@ -29,5 +29,10 @@ pub fn run(all: bool) -> Result<()> {
     }
     // Live tests time real traffic, so they take turns.
     shell::run(live.args(["--test", "live", "--", "--test-threads=1"]))?;
-    if all { vm::run(&[]) } else { Ok(()) }
+    if all {
+        vm::run(&[])?;
+        packages::install_missing(&[("java", "default-jre-headless")])?;
+        shell::run(test().args(["--test", "cli", "--", "--ignored"]))?;
+    }
+    Ok(())
 }

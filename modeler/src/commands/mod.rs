@@ -9,6 +9,7 @@ pub mod fleet;
 pub mod label;
 pub mod model;
 pub mod sql;
+pub mod traffic;
 pub mod whatif;
 
 use std::{

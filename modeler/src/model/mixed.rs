@@ -124,7 +124,9 @@ impl Cutter<'_> {
         let mut strays = BTreeMap::<Constraint, Vec<usize>>::new();
         for (part, members) in parts.iter().zip(&members) {
             for &row in members {
-                strays_from(row, part.blob).map(|own| strays.entry(own).or_default().push(row));
+                if let Some(own) = strays_from(row, part.blob) {
+                    strays.entry(own).or_default().push(row);
+                }
             }
         }
         let weight = |rows: &[usize]| rows.iter().map(|&row| self.weights[row]).sum::<f64>();

@@ -21,6 +21,7 @@ pub mod model;
 mod page;
 mod paint;
 mod scene;
+pub mod traffic;
 
 pub use self::{
     chart::{Axis, Bar, Chart, Cloud, Mark, Series},

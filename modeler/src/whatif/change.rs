@@ -31,8 +31,8 @@ pub fn faster_link(rpcs: &[&Rpc], factor: f64) -> Vec<Guess> {
         let [now, then] =
             [1.0, factor].map(|factor| replay::transfer_times(&by_start, rate, factor, arrivals));
         // Who overlaps whom differs by chance between replays, so RPCs of like size share one ratio.
-        let size = |rpc: &Rpc| rpc.bytes.max(1.0).log2() as usize;
-        let mut sums = [(0.0, 1e-3); u64::BITS as usize + 1];
+        let size = |rpc: &Rpc| (rpc.bytes as u64).max(1).ilog2() as usize;
+        let mut sums = [(0.0, 1e-3); u64::BITS as usize];
         for ((rpc, then), now) in by_start.iter().zip(then).zip(now) {
             let sum = &mut sums[size(rpc)];
             *sum = (sum.0 + then, sum.1 + now);

@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use self::{change::Guess, rpc::Rpc};
 use crate::{
+    digests,
     present::percent,
     rows::{self, Budgets},
 };
@@ -86,6 +87,10 @@ pub fn forecast(
     ensure!(
         Budgets::of(table).is_present(),
         "it has no time budget: give records or captures"
+    );
+    ensure!(
+        !digests::are_in(table),
+        "it holds digests, and a prediction takes each RPC's own budget: give the rows"
     );
     let relieved = match &change {
         Change::LinkSpeed(_) => &[Constraint::Bandwidth][..],

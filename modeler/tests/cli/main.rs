@@ -15,6 +15,7 @@ mod resample;
 mod scale;
 mod sql;
 mod tables;
+mod traffic;
 mod whatif;
 
 use std::{

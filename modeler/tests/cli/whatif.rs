@@ -110,6 +110,9 @@ fn a_table_with_no_budget_is_refused() {
         status == 1 && errors.contains("plain.csv: it has no time budget"),
         "{errors}"
     );
+    folder.run("aggregate RECORDING -o demo.digests");
+    let (_, _, errors) = folder.try_run("whatif demo.digests --link-speed 2");
+    assert!(errors.contains("it holds digests"), "{errors}");
 }
 
 #[test]

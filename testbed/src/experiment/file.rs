@@ -15,7 +15,10 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use super::{spec::Experiment, values::Mistake};
+use super::{
+    spec::{Experiment, Workload},
+    values::Mistake,
+};
 
 /// The name of the only run of a file that lists none.
 const ONLY_RUN: &str = "main";
@@ -54,9 +57,20 @@ impl Source {
         self
     }
 
-    /// A file that repeats the experiment, the command line's settings included.
-    pub fn text(&self) -> &str {
-        &self.text
+    /// A file that repeats `experiment` from any folder, the command line's settings included.
+    pub fn text(&self, experiment: &Experiment) -> Result<String> {
+        let mut copy = self.clone();
+        for (index, workload) in experiment.workloads.iter().enumerate() {
+            for (key, file) in [("cdf", &workload.cdf), ("trace", &workload.trace)] {
+                if let Some(file) = file {
+                    copy = copy.with(
+                        &format!("workload.{index}.{key}"),
+                        &std::path::absolute(file)?.to_string_lossy(),
+                    );
+                }
+            }
+        }
+        Ok(copy.text)
     }
 
     /// Each run's name, and the experiment as that run has it. `check` looks at each whole.
@@ -73,17 +87,21 @@ impl Source {
         for (index, name) in names.iter().enumerate() {
             let tree = self.tree(Some(index))?;
             let mut experiment = self.read(&tree)?;
-            check_names(&experiment, &names)
+            // Another run's cause keeps its place in the list, and is planted nowhere.
+            for cause in &mut experiment.causes {
+                if cause
+                    .runs
+                    .as_ref()
+                    .is_some_and(|runs| runs.iter().all(|run| run.0 != *name))
+                {
+                    cause.on.0.clear();
+                }
+            }
+            check_names(&experiment, &names, index)
                 .and_then(|()| check(&experiment))
                 .map_err(|mistake| {
                     self.fault(nearest(&tree, &mistake.key).span(), &mistake.message)
                 })?;
-            experiment.causes.retain(|cause| {
-                cause
-                    .runs
-                    .as_ref()
-                    .is_none_or(|runs| runs.iter().any(|run| run.0 == *name))
-            });
             runs.push((name.clone(), experiment));
         }
         Ok(runs)
@@ -196,11 +214,28 @@ fn nearest<'a, 'b>(tree: &'a Tree<'b>, key: &str) -> &'a Tree<'b> {
 }
 
 /// Runs are named once, and whatever refers to a run names one of them.
-fn check_names(experiment: &Experiment, runs: &[String]) -> Result<(), Mistake> {
+fn check_names(experiment: &Experiment, runs: &[String], current: usize) -> Result<(), Mistake> {
     if let Some(index) = (0..runs.len()).find(|&index| runs[..index].contains(&runs[index])) {
         return Err(Mistake::at(
             format!("run.{index}.name"),
             "another run has this name",
+        ));
+    }
+    for (index, finding) in experiment.findings.iter().enumerate() {
+        finding
+            .check(runs.len())
+            .map_err(|(key, why)| Mistake::at(format!("finding.{index}.{key}"), why))?;
+    }
+    let is_unrecorded = |workload: &Workload| {
+        workload
+            .learn_from
+            .as_ref()
+            .is_some_and(|run| !runs[..current].contains(&run.0))
+    };
+    if let Some(index) = experiment.workloads.iter().position(is_unrecorded) {
+        return Err(Mistake::at(
+            format!("workload.{index}.learn_from"),
+            "this must name an earlier run",
         ));
     }
     let of_causes = experiment

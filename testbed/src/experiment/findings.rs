@@ -75,18 +75,36 @@ pub struct Judged {
 pub struct Runs<'a>(pub &'a [(String, Outcome)]);
 
 impl Finding {
-    pub fn judge(&self, runs: &Runs<'_>, fleet: Option<&Value>) -> Result<Judged> {
-        let (value, found) = self
-            .measure
-            .take(runs, fleet)
-            .with_context(|| format!("cannot measure the finding {:?}", self.claim))?;
-        Ok(Judged {
+    /// Gives the key at fault, and why.
+    pub fn check(&self, runs: usize) -> Result<(), (&'static str, &'static str)> {
+        match self.measure {
+            _ if self.agrees[0] > self.agrees[1] => Err(("agrees", "the lower end comes first")),
+            Measure::Ratio {
+                percentile: Some(percent),
+                ..
+            } if !(0.0..=100.0).contains(&percent) => {
+                Err(("measure", "a percentile is from 0 to 100"))
+            }
+            Measure::Whatif { percentile, .. } if ![50, 99].contains(&percentile) => {
+                Err(("measure", "whatif predicts the percentiles 50 and 99"))
+            }
+            Measure::Apart { .. } if runs < 3 => Err(("measure", "a fleet takes three runs")),
+            _ => Ok(()),
+        }
+    }
+
+    /// What cannot be measured differs, and says why.
+    pub fn judge(&self, runs: &Runs<'_>, fleet: Option<&Value>) -> Judged {
+        let taken = self.measure.take(runs, fleet);
+        let (value, found) =
+            taken.unwrap_or_else(|error| (f64::NAN, format!("cannot be measured: {error:#}")));
+        Judged {
             claim: self.claim.clone(),
             found,
             value,
             agrees: (self.agrees[0]..=self.agrees[1]).contains(&value),
             required: self.required,
-        })
+        }
     }
 }
 
@@ -134,6 +152,12 @@ impl Measure {
                 )
             }
             Self::Share { of, among } => {
+                let run = of.iter().filter(|(key, _)| *key == RUN);
+                let among: &Selection = &among
+                    .iter()
+                    .chain(run)
+                    .map(|(key, value)| (key.clone(), value.clone()))
+                    .collect();
                 let both = among
                     .iter()
                     .chain(of)

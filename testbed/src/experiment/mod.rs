@@ -10,6 +10,7 @@ pub(crate) mod conduct;
 mod file;
 pub(crate) mod findings;
 mod inventory;
+mod learn;
 pub(crate) mod outcome;
 mod plan;
 pub(crate) mod plant;
@@ -39,7 +40,7 @@ macro_rules! built_in {
 
 const BUILT_IN: &[(&str, &str)] = built_in!(
     "cache" "gso" "keep-alive" "fan-out" "odd-server" "simpson" "qos" "congestion-control" "upgrade" "hotspot"
-    "rebalance" "fleet" "rare"
+    "rebalance" "fleet" "rare" "replay"
 );
 
 const SCORECARD: &str = "scorecard";

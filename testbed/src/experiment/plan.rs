@@ -60,6 +60,7 @@ struct Route {
     server: String,
     client: String,
     traffic: Traffic,
+    has_pause: bool,
 }
 
 /// `address` gives a host's. A plan with any addresses at all serves to check an experiment.
@@ -192,6 +193,7 @@ impl Planner<'_> {
                 server,
                 client,
                 traffic,
+                has_pause: false,
             });
         }
         Ok(())
@@ -233,6 +235,12 @@ impl Planner<'_> {
                 .collect());
         }
         let fan_out = workload.fan_out.0 as usize;
+        if workload.learn_from.is_some() && fan_out > 1 {
+            return Err((
+                "learn_from",
+                "learnt pairs are dealt one to one, so fan_out must be 1".to_owned(),
+            ));
+        }
         if fan_out > servers.len() {
             return Err((
                 "fan_out",
@@ -266,6 +274,9 @@ impl Planner<'_> {
     }
 
     fn add_cause(&mut self, cause: &Cause) -> Result<(), Fault> {
+        if cause.on.0.is_empty() {
+            return Ok(());
+        }
         let plant = cause.plant;
         if cause.percent.is_some() && !plant.is_pause() {
             return Err((
@@ -301,9 +312,20 @@ impl Planner<'_> {
                     server,
                     client,
                     traffic,
+                    has_pause,
                 } = &mut self.routes[route];
-                let share = &mut traffic.manner.touched_share;
-                *share = cause.percent.map_or(*share, |percent| percent.share());
+                if plant.is_pause() {
+                    let share = cause.percent.map_or(1.0, |percent| percent.share());
+                    if *has_pause && share != traffic.manner.touched_share {
+                        return Err((
+                            "percent",
+                            format!(
+                                "all pauses between {server} and {client} must have one percent"
+                            ),
+                        ));
+                    }
+                    (*has_pause, traffic.manner.touched_share) = (true, share);
+                }
                 routes.push((server.clone(), client.clone(), traffic.server.port()));
             }
         }

@@ -97,6 +97,8 @@ pub struct Workload {
     pub sizes: Option<Distribution>,
     pub cdf: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    /// An earlier run, whose traffic is learnt and replayed.
+    pub learn_from: Option<Word>,
     pub smallest: Option<Amount>,
     pub largest: Option<Amount>,
     pub scale: Amount,
@@ -117,6 +119,7 @@ impl Default for Workload {
             sizes: None,
             cdf: None,
             trace: None,
+            learn_from: None,
             smallest: None,
             largest: None,
             scale: Amount(1.0),

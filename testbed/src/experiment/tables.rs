@@ -5,6 +5,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use narrows_telemetry::schema::TIME_NAMES;
 
 use super::rows::Rows;
 use crate::{nginx::OBJECT_BYTES, sizes::Cdf};
@@ -49,7 +50,11 @@ pub fn trace(
     let rows = Rows::read(path)?;
     let read = || {
         let (sources, sinks) = (deal(&rows, "src", servers)?, deal(&rows, "dst", clients)?);
-        let starts = rows.has("start").then(|| seconds(&rows)).transpose()?;
+        let starts = TIME_NAMES
+            .into_iter()
+            .find(|name| rows.has(name))
+            .map(|name| seconds(&rows, name))
+            .transpose()?;
         let mut pairs = BTreeMap::<_, Flows>::new();
         for (row, bytes) in numbers(&rows, "bytes")?.into_iter().enumerate() {
             ensure!(
@@ -100,7 +105,7 @@ fn numbers(rows: &Rows, name: &str) -> Result<Vec<f64>> {
 }
 
 /// From the earliest.
-fn seconds(rows: &Rows) -> Result<Vec<f64>> {
+fn seconds(rows: &Rows, name: &str) -> Result<Vec<f64>> {
     let as_time = |text: &str| {
         Some(
             text.parse::<jiff::Timestamp>()
@@ -110,7 +115,7 @@ fn seconds(rows: &Rows) -> Result<Vec<f64>> {
         )
     };
     let as_number = |text: &str| text.parse().ok().filter(|number: &f64| number.is_finite());
-    let starts = cells(rows, "start", "seconds or a time", |text| {
+    let starts = cells(rows, name, "seconds or a time", |text| {
         as_number(text).or_else(|| as_time(text))
     })?;
     let earliest = starts.iter().copied().fold(f64::INFINITY, f64::min);

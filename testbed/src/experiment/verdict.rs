@@ -8,8 +8,9 @@ use serde_json::Value;
 use super::{
     conduct,
     file::Source,
-    findings::{Judged, Runs},
+    findings::{Finding, Judged, Runs},
     inventory::Inventory,
+    learn,
     outcome::Outcome,
     plan::plan,
     rows::narrows,
@@ -34,11 +35,12 @@ pub fn reach(source: &Source, inventory: Option<&Inventory>, folder: &Path) -> R
     let runs = check(source, inventory)?;
     let first = &runs.first().context("there are no runs")?.1;
     fs::create_dir_all(folder)?;
-    fs::write(folder.join("experiment.toml"), source.text())?;
+    fs::write(folder.join("experiment.toml"), source.text(first)?)?;
     let mut lines = vec![first.about.trim().to_owned()];
     let mut outcomes = Vec::new();
     for (name, experiment) in &runs {
         let folder = folder.join(name);
+        let experiment = &learn::learnt(experiment, &folder)?;
         eprintln!(
             "Recording {} s into {}",
             experiment.seconds.0,
@@ -47,11 +49,7 @@ pub fn reach(source: &Source, inventory: Option<&Inventory>, folder: &Path) -> R
         conduct::record(experiment, inventory, &folder)?;
         let outcome = Outcome::model(experiment, &folder, &[folder.join("records")], "model")?;
         lines.push(format!("\nRun {name}"));
-        let gist = outcome
-            .summary
-            .lines()
-            .filter(|line| !line.is_empty() && !line.starts_with([' ', 'W']));
-        lines.extend(gist.map(|line| format!("  {line}")));
+        lines.extend(gist(&outcome.summary));
         lines.extend(
             outcome
                 .planted_lines()?
@@ -63,9 +61,13 @@ pub fn reach(source: &Source, inventory: Option<&Inventory>, folder: &Path) -> R
 
     let names: Vec<&str> = runs.iter().map(|(name, _)| name.as_str()).collect();
     let fleet = relate(&names, folder)?;
-    let judge =
-        |finding: &super::findings::Finding| finding.judge(&Runs(&outcomes), fleet.as_ref());
-    let findings: Vec<Judged> = first.findings.iter().map(judge).collect::<Result<_>>()?;
+    if names.len() == 2 {
+        let comparison = fs::read_to_string(folder.join("compare/summary.txt"))?;
+        lines.push(format!("\nFrom {} to {}", names[0], names[1]));
+        lines.extend(gist(&comparison));
+    }
+    let judge = |finding: &Finding| finding.judge(&Runs(&outcomes), fleet.as_ref());
+    let findings: Vec<Judged> = first.findings.iter().map(judge).collect();
     lines.extend(
         findings
             .iter()
@@ -78,6 +80,16 @@ pub fn reach(source: &Source, inventory: Option<&Inventory>, folder: &Path) -> R
         serde_json::to_string_pretty(&findings)? + "\n",
     )?;
     Ok(Verdict { text, findings })
+}
+
+/// A summary without its details.
+fn gist(summary: &str) -> impl Iterator<Item = String> {
+    let is_detail =
+        |line: &str| line.is_empty() || line.starts_with(' ') || line.starts_with("Wrote");
+    summary
+        .lines()
+        .filter(move |line| !is_detail(line))
+        .map(|line| format!("  {line}"))
 }
 
 /// Compares two runs, or arranges more as a fleet, whose tree it gives.

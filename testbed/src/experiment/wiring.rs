@@ -158,7 +158,13 @@ impl Wiring {
                 let queue_ms = queue_ms.unwrap_or(usual_queue);
                 match from_host {
                     true => way.impairment.rate = Some((1e6 * mbit.0, queue_ms.as_millis())),
-                    false => way.shaper = Some(Shaper::tbf(mbit.0, queue_ms.0)),
+                    false => {
+                        let favoured_dscp = way.shaper.and_then(|shaper| shaper.favoured_dscp);
+                        way.shaper = Some(Shaper {
+                            favoured_dscp,
+                            ..Shaper::tbf(mbit.0, queue_ms.0)
+                        });
+                    }
                 }
             }
             Plant::Priority { dscp } => {

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const LEAST_RIGHT: f64 = 0.9;
+/// A short scorecard has a few dozen RPCs of some constraints, so chance moves it more.
+const LEAST_RIGHT_IF_SHORT: f64 = 0.8;
 const MOST_UNKNOWN: f64 = 0.05;
 
 /// Healthy RPCs wait for something too, but seldom for these.
@@ -35,14 +37,14 @@ const FAULTS: [Constraint; 4] = [
     Constraint::Bandwidth,
 ];
 
-/// Experiments whose required findings are part of the score. A short scorecard runs the first.
+/// Experiments whose required findings are part of the score.
 const EXPERIMENTS: [&str; 4] = ["upgrade", "rare", "odd-server", "hotspot"];
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
 #[group(id = "scorecard")]
 #[command(next_help_heading = "The scorecard")]
 pub struct Options {
-    /// Two mechanisms of each constraint, once each
+    /// Two mechanisms of each constraint, once each, against a bar of 80%
     #[arg(long)]
     pub short: bool,
     /// Only one constraint's cases, or those whose mechanism has this word
@@ -60,14 +62,17 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
     counters::write(&out.join("lanes.csv"), &tally.lanes)?;
     let matrices = matrices(&tally);
     programs::print(&matrices)?;
-    let mut claims = claims(&tally, &heats);
-
-    let experiments = match options {
-        Options { only: Some(_), .. } => 0,
-        Options { short: true, .. } => 1,
-        _ => EXPERIMENTS.len(),
+    let least_right = if options.short {
+        LEAST_RIGHT_IF_SHORT
+    } else {
+        LEAST_RIGHT
     };
-    for name in &EXPERIMENTS[..experiments] {
+    let mut claims = claims(&tally, &heats, least_right);
+
+    for name in EXPERIMENTS
+        .into_iter()
+        .filter(|_| options.only.is_none() && !options.short)
+    {
         let source = experiment::source(name)?.with("seed", &(options.seed + 1).to_string());
         let findings = verdict::reach(&source, None, &out.join(name))?.findings;
         claims.extend(findings.into_iter().filter(|finding| finding.required));
@@ -154,7 +159,7 @@ fn matrices(tally: &Tally) -> String {
     text
 }
 
-fn claims(tally: &Tally, heats: &[Heat]) -> Vec<Judged> {
+fn claims(tally: &Tally, heats: &[Heat], least_right: f64) -> Vec<Judged> {
     let lanes = heats.iter().flat_map(|heat| &heat.lanes);
     let planted: Vec<&str> = lanes
         .filter_map(|lane| Some(lane.case.as_ref()?.1.constraint().name()))
@@ -187,10 +192,13 @@ fn claims(tally: &Tally, heats: &[Heat]) -> Vec<Judged> {
                 .unwrap_or_default();
             let found = format!("the least is {:.1}%, for {name}", 100.0 * least);
             claim(
-                &format!("90% of every constraint's RPCs {what}"),
+                &format!(
+                    "{:.0}% of every constraint's RPCs {what}",
+                    100.0 * least_right
+                ),
                 found,
                 least,
-                least >= LEAST_RIGHT,
+                least >= least_right,
             );
         }
         let unknown = unknown_us / time_us;
@@ -206,10 +214,13 @@ fn claims(tally: &Tally, heats: &[Heat]) -> Vec<Judged> {
             .sum();
         let found = format!("{:.1}% are", 100.0 * blamed);
         claim(
-            "under 10% of unplanted RPCs are blamed on a cap, the path or the peer",
+            &format!(
+                "under {:.0}% of unplanted RPCs are blamed on a cap, the path or the peer",
+                100.0 * (1.0 - least_right)
+            ),
             found,
             blamed,
-            blamed < 1.0 - LEAST_RIGHT,
+            blamed < 1.0 - least_right,
         );
     }
     claims

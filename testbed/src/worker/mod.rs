@@ -157,6 +157,19 @@ impl Host {
             premises.cgroup.child("watched")?,
             premises.cgroup.child("unwatched")?,
         );
+        // The agent goes first: it refuses a kernel that is too old for the janitor to end the rest.
+        let mut agent = Command::new(programs::sibling("narrows-agent")?);
+        unwatched.adopt(&mut agent);
+        let labels = assignment
+            .labels
+            .iter()
+            .map(|(key, value)| format!("--label={key}={value}"));
+        let labels: Vec<String> = labels.collect();
+        let mut options = vec!["--sample", "1", "--host", name];
+        options.extend(assignment.keep_events.then_some("--trace"));
+        options.extend(labels.iter().map(String::as_str));
+        let agent = Agent::start_as(agent, &watched, &results.join("records"), &options)?;
+
         let mut stages = Vec::new();
         for (part, cgroup, what) in [
             (&assignment.watched, &watched, "requests"),
@@ -172,18 +185,6 @@ impl Host {
                 )?);
             }
         }
-
-        let mut agent = Command::new(programs::sibling("narrows-agent")?);
-        unwatched.adopt(&mut agent);
-        let labels = assignment
-            .labels
-            .iter()
-            .map(|(key, value)| format!("--label={key}={value}"));
-        let labels: Vec<String> = labels.collect();
-        let mut options = vec!["--sample", "1", "--host", name];
-        options.extend(assignment.keep_events.then_some("--trace"));
-        options.extend(labels.iter().map(String::as_str));
-        let agent = Agent::start_as(agent, &watched, &results.join("records"), &options)?;
 
         let ports: Vec<String> = assignment
             .watched
