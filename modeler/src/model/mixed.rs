@@ -27,10 +27,10 @@ const JUDGED_ROWS: usize = 100_000;
 const STRAYS_BY_US: f64 = 1_000.0;
 
 /// It strays too when it waited for the same thing, this many times as long as its blob's median.
-const FAR_SLOWER: f64 = 20.0;
+const FAR_SLOWER: f64 = 8.0;
 
 /// Strays of one name are two blobs where their durations jump by this factor.
-const GAP: f64 = 4.0;
+const GAP: f64 = 2.5;
 
 /// A new blob takes this many rows, and this share of its group's time.
 const FEWEST_ROWS: usize = 4;

@@ -150,7 +150,10 @@ fn bad_flows_are_refused_with_their_cause_and_sampled_ones_are_warned_of() {
             "row 2 has \"0\" bytes",
         ),
         (planted().replacen(",200,", ",-5,", 1), "sizes are positive"),
-        (planted().replacen(",200,", ",many,", 1), "row 2 has"),
+        (
+            planted().replacen(",200,", ",many,", 1),
+            "line 3 is not a number",
+        ),
         (
             few.replace('\n', ",10\n").replacen(",10\n", ",weight\n", 1),
             "were sampled, so the sequences have gaps",

@@ -27,6 +27,10 @@ const BATCH: usize = 96;
 const RATE: f64 = 8e-3;
 const WEIGHT_DECAY: f64 = 0.1;
 
+/// A pair is drawn as often as fits in this many flows, and at most so many times.
+const FLOWS_DRAWN: usize = 1_024;
+const MOST_DRAWS: usize = 8;
+
 /// Added to a share before its logarithm is taken.
 const SHARE_FLOOR: f64 = 1e-6;
 
@@ -144,7 +148,49 @@ impl Gru {
     }
 
     /// A sequence of buckets for each distribution, of the length that goes with it.
+    ///
+    /// A distribution is a whole sequence's own, and a short draw with long runs may
+    /// stray far from it. So of several draws, the one nearest to it is kept.
     pub fn generate(
+        &self,
+        distributions: &[Vec<f32>],
+        lengths: &[usize],
+        rng: &mut Random,
+    ) -> Result<Vec<Vec<usize>>> {
+        let draws = |pair: usize| (FLOWS_DRAWN / lengths[pair].max(1)).clamp(1, MOST_DRAWS);
+        let straying = |sequence: &[usize], shares: &[f32]| {
+            let mut surplus: Vec<f32> = shares
+                .iter()
+                .map(|share| -share * sequence.len() as f32)
+                .collect();
+            sequence.iter().for_each(|&bucket| surplus[bucket] += 1.0);
+            surplus.into_iter().map(f32::abs).sum::<f32>()
+        };
+        let mut best = self.draw(distributions, lengths, rng)?;
+        for round in 1..MOST_DRAWS {
+            let lengths: Vec<usize> = (0..lengths.len())
+                .map(|pair| {
+                    if round < draws(pair) {
+                        lengths[pair]
+                    } else {
+                        0
+                    }
+                })
+                .collect();
+            for ((best, drawn), shares) in best
+                .iter_mut()
+                .zip(self.draw(distributions, &lengths, rng)?)
+                .zip(distributions)
+            {
+                if !drawn.is_empty() && straying(&drawn, shares) < straying(best, shares) {
+                    *best = drawn;
+                }
+            }
+        }
+        Ok(best)
+    }
+
+    fn draw(
         &self,
         distributions: &[Vec<f32>],
         lengths: &[usize],

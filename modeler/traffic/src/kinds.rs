@@ -42,7 +42,9 @@ pub fn fit(codes: &[Vec<f32>], starts: &[&[f64]], rng: &Random) -> Result<Vec<Ki
         .collect();
     distinct.sort_unstable();
     distinct.dedup();
-    let count = (distinct.len() / PAIRS_PER_KIND).clamp(1, MOST_KINDS);
+    let count = (codes.len() / PAIRS_PER_KIND)
+        .clamp(1, MOST_KINDS)
+        .min(distinct.len());
     let grouping = KMeans::params_with_rng(count, rng.clone())
         .n_runs(3)
         .fit(&DatasetBase::from(points.view()));
