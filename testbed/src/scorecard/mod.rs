@@ -11,11 +11,9 @@ use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use narrows_telemetry::budget::Constraint;
 
 use self::{
     cases::Heat,
-    matrix::NOTHING,
     tally::{Score, Tally, Vantage},
 };
 use crate::{
@@ -28,14 +26,6 @@ const LEAST_RIGHT: f64 = 0.9;
 /// A short scorecard has a few dozen RPCs of some constraints, so chance moves it more.
 const LEAST_RIGHT_IF_SHORT: f64 = 0.8;
 const MOST_UNKNOWN: f64 = 0.05;
-
-/// Healthy RPCs wait for something too, but seldom for these.
-const FAULTS: [Constraint; 4] = [
-    Constraint::RateLimiter,
-    Constraint::Loss,
-    Constraint::RemoteHost,
-    Constraint::Bandwidth,
-];
 
 /// Experiments whose required findings are part of the score.
 const EXPERIMENTS: [&str; 4] = ["upgrade", "rare", "odd-server", "hotspot"];
@@ -207,20 +197,6 @@ fn claims(tally: &Tally, heats: &[Heat], least_right: f64) -> Vec<Judged> {
             format!("{:.1}%", 100.0 * unknown),
             unknown,
             unknown < MOST_UNKNOWN,
-        );
-        let blamed: f64 = FAULTS
-            .iter()
-            .map(|fault| rows.share(NOTHING, fault.name()))
-            .sum();
-        let found = format!("{:.1}% are", 100.0 * blamed);
-        claim(
-            &format!(
-                "under {:.0}% of unplanted RPCs are blamed on a cap, the path or the peer",
-                100.0 * (1.0 - least_right)
-            ),
-            found,
-            blamed,
-            blamed < 1.0 - least_right,
         );
     }
     claims

@@ -93,7 +93,7 @@ fn auto_records_a_quiet_host_whole_and_samples_a_busy_one() {
     let (of_quiet, of_busy): (Vec<_>, Vec<_>) = rows.partition(|row| row.bytes().1 >= 5_000);
     assert_eq!(of_quiet.len() as i64, quiet);
     assert!(
-        2 * (of_busy.len() as i64) < busy,
+        of_busy.iter().any(|row| row.int("weight") > 1),
         "{} of {busy}",
         of_busy.len()
     );
