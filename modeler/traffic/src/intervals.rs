@@ -15,6 +15,7 @@ use crate::{Random, quantiles::Quantiles};
 const LEAST_GAP: f64 = 1e-9;
 
 const GAP_STEPS: usize = 64;
+const WIDEST_SCORE: f64 = 4.0;
 const MEAN_STEPS: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +57,7 @@ impl Intervals {
         }
         (!means.is_empty()).then(|| Self {
             mean_gap_secs: Quantiles::summarise(means, MEAN_STEPS),
-            relative_gaps: Quantiles::summarise(relative, GAP_STEPS),
+            relative_gaps: at_even_scores(relative),
             memory: if squares > 0.0 {
                 products / squares
             } else {
@@ -73,7 +74,7 @@ impl Intervals {
                 + (1.0 - self.memory.powi(2)).max(0.0).sqrt()
                     * rng.sample::<f64, _>(StandardNormal);
             self.relative_gaps
-                .at(erfc(-score / 2_f64.sqrt()) / 2.0)
+                .at(0.5 + score / (2.0 * WIDEST_SCORE))
                 .max(LEAST_GAP)
         };
         let gaps: Vec<f64> = (0..=flows).map(|_| gap()).collect();
@@ -100,6 +101,18 @@ fn starts(gaps: &[f64], seconds: f64) -> Vec<f64> {
         now
     };
     gaps[..gaps.len() - 1].iter().map(start).collect()
+}
+
+/// Evenly spaced quantiles would stretch the few longest gaps over a whole step.
+fn at_even_scores(gaps: Vec<f64>) -> Quantiles {
+    let exact = Quantiles::exact(gaps);
+    let scores =
+        (0..=GAP_STEPS).map(|step| WIDEST_SCORE * (2.0 * step as f64 / GAP_STEPS as f64 - 1.0));
+    Quantiles(
+        scores
+            .map(|score| exact.at(erfc(-score / 2_f64.sqrt()) / 2.0))
+            .collect(),
+    )
 }
 
 /// Equal gaps get equal scores.
