@@ -7,6 +7,7 @@ use narrows_telemetry::budget::Constraint;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    causal::cli::CausalOptions,
     columns::Kind,
     explain::choose::Id,
     filter::{self, Condition, TimeRange},
@@ -83,6 +84,12 @@ pub enum Command {
   narrows traffic generate cache.traffic --pairs 70 --flows 200 -o flows.csv"
     )]
     Traffic(TrafficCommand),
+    /// Map which metrics drive which, and rank the likely causes of one
+    #[command(after_help = "Examples:
+  narrows causal metrics.csv -o map
+  narrows causal --prometheus http://localhost:9090 --since 6h -o map --target node_load1
+  narrows causal metrics.csv --rpcs records/ -o map --target rpc_latency_p99_us")]
+    Causal(CausalOptions),
     /// Print a script that completes commands and options in a shell
     #[command(after_help = "Examples:
   narrows completions bash > ~/.local/share/bash-completion/completions/narrows
@@ -333,6 +340,9 @@ pub struct ReadOptions {
     /// The rows are the readings in the host records, and not RPCs.
     #[arg(skip)]
     pub host_records: bool,
+    /// The tables are not records, so a column named like one of theirs may hold anything.
+    #[arg(skip)]
+    pub foreign: bool,
     /// From folders, read the .digests files even where there are rows too
     #[arg(long)]
     pub digests: bool,

@@ -26,6 +26,12 @@ impl FromStr for Condition {
     }
 }
 
+impl fmt::Display for Condition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}={}", self.column, self.value)
+    }
+}
+
 impl Condition {
     pub fn is_on(&self, column: &str) -> bool {
         self.column.trim().eq_ignore_ascii_case(column)

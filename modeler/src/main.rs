@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod attributes;
+mod causal;
 mod cli;
 mod columns;
 mod commands;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
         Command::Fleet(options) => commands::fleet::run(&options),
         Command::Whatif(options) => commands::whatif::run(&options),
         Command::Traffic(command) => commands::traffic::run(&command),
+        Command::Causal(options) => commands::causal::run(&options),
         Command::Explain(options) => commands::explain::run(&options),
         Command::Aggregate(options) => commands::aggregate::run(&options),
         Command::Sql(query) => commands::sql::run(&query),

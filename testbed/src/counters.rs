@@ -164,7 +164,7 @@ fn socket(line: &str, unix_ms: u64) -> Option<SocketSample> {
     })
 }
 
-fn unix_ms() -> u64 {
+pub fn unix_ms() -> u64 {
     let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
     since_1970.unwrap_or_default().as_millis() as u64
 }

@@ -37,55 +37,68 @@ pub fn capture() -> Result<()> {
     )
 }
 
-/// The modeler beside linfa and scikit-learn, which goes in an environment of its own.
+/// The modeler beside linfa and scikit-learn.
 pub fn model(options: &[&str]) -> Result<()> {
     if let ["--fleet", rest @ ..] = options {
         return fleet(rest);
     }
-    packages::install_missing(&[
-        ("/usr/share/doc/python3-venv", "python3-venv"),
-        ("time", "time"),
-    ])?;
-    let environment = shell::cache()?.join("bench-python");
+    packages::install_missing(&[("time", "time")])?;
+    shell::run(
+        script(
+            "modeler/bench.py",
+            "bench-python",
+            &["scikit-learn", "pyarrow"],
+        )?
+        .args(options),
+    )
+}
+
+/// Causal maps beside the authors' DAGMA. That gets one thread, as ours does, and keeps
+/// its memory between steps, without which it spends much of its time in page faults.
+pub fn causal(options: &[&str]) -> Result<()> {
+    let mut script = script("modeler/causal/bench.py", "bench-dagma", &["dagma"])?;
+    script.envs(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")));
+    script.envs(
+        ["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"].map(|name| (name, "1000000000")),
+    );
+    shell::run(script.args(options))
+}
+
+/// A benchmark in Python, with its peers in an environment of its own, and the modeler built.
+fn script(path: &str, environment: &str, peers: &[&str]) -> Result<Command> {
+    packages::install_missing(&[("/usr/share/doc/python3-venv", "python3-venv")])?;
+    let environment = shell::cache()?.join(environment);
     let python = environment.join("bin/python");
-    if !shell::succeeds(Command::new(&python).args(["-c", "import sklearn, pyarrow"])) {
+    if !python.exists() {
         shell::run(
             Command::new("python3")
                 .args(["-m", "venv"])
                 .arg(&environment),
         )?;
-        shell::run(Command::new(&python).args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "scikit-learn",
-            "pyarrow",
-        ]))?;
     }
+    shell::run(
+        Command::new(&python)
+            .args(["-m", "pip", "install", "--quiet"])
+            .args(peers),
+    )?;
     build_modeler()?;
     let mut script = Command::new(python);
     script
-        .arg(shell::workspace().join("modeler/bench.py"))
-        .arg(shell::target_dir().join("release"))
-        .args(options);
+        .arg(shell::workspace().join(path))
+        .arg(shell::target_dir().join("release"));
     // These pin numpy to slow kernels on some machines, which would flatter us.
-    shell::run(
-        script
-            .env_remove("OPENBLAS_CORETYPE")
-            .env_remove("OPENBLAS_L2_SIZE"),
-    )
+    script
+        .env_remove("OPENBLAS_CORETYPE")
+        .env_remove("OPENBLAS_L2_SIZE");
+    Ok(script)
 }
 
 fn build_modeler() -> Result<()> {
-    let packages = [
-        "--package",
-        "narrows-modeler",
-        "--package",
-        "narrows-mixture",
-    ];
+    let packages =
+        ["narrows-modeler", "narrows-mixture", "narrows-causal"].map(|name| ["--package", name]);
     shell::run(
-        shell::cargo(&["build", "--locked", "--release", "--bins", "--examples"]).args(packages),
+        shell::cargo(&["build", "--locked", "--release", "--bins", "--examples"])
+            .args(packages.concat()),
     )
 }
 

@@ -27,6 +27,8 @@ pub const TESTS: &[Need<'_>] = &[
     ("openssl", "openssl"),
     ("tmux", "tmux"),
     ("promtool", "prometheus"),
+    ("prometheus-node-exporter", "prometheus-node-exporter"),
+    ("dot", "graphviz"),
     ("/usr/share/doc/libfaketime", "libfaketime"),
     ("mkfs.ext4", "e2fsprogs"),
     ("chromium", "chromium"),

@@ -1,6 +1,7 @@
 //! One module a command. Each reads like the pipeline in `main`.
 
 pub mod aggregate;
+pub mod causal;
 pub mod compare;
 pub mod completions;
 pub mod explain;

@@ -21,7 +21,8 @@ const OPENING_ROWS: usize = 50;
 /// A column with this share of numbers is numeric, and its other cells are mistakes.
 const NUMERIC_SHARE: f64 = 0.9;
 
-pub fn read(text: &str) -> Result<Table> {
+/// Unless the table is `foreign`, a column with the name of a record's has that column's type.
+pub fn read(text: &str, foreign: bool) -> Result<Table> {
     let layout = Layout::find(text)?;
     let mut surveys = vec![Survey::default(); layout.names.len()];
     let mut rows = 0;
@@ -36,9 +37,10 @@ pub fn read(text: &str) -> Result<Table> {
     let usual_mark = usual_mark(&surveys, layout.separator);
     let mut builders = Vec::new();
     for (name, survey) in layout.names.iter().zip(&surveys) {
+        let declared = schema::column(name).filter(|_| !foreign);
         builders.push(
             survey
-                .builder(name, usual_mark)
+                .builder(declared.map(|spec| spec.empty()), usual_mark)
                 .with_context(|| format!("column {name:?}"))?,
         );
     }
@@ -222,8 +224,11 @@ impl Survey {
         }
     }
 
-    fn builder(&self, name: &str, usual_mark: Option<DecimalMark>) -> Result<Builder> {
-        let declared = schema::column(name).map(|spec| spec.empty());
+    fn builder(
+        &self,
+        declared: Option<Column>,
+        usual_mark: Option<DecimalMark>,
+    ) -> Result<Builder> {
         let mark = self.own_mark().or(usual_mark);
         let reading = if mark == Some(DecimalMark::Comma) {
             &self.with_comma

@@ -28,7 +28,10 @@ use narrows_telemetry::{
     trace,
 };
 
-pub use self::{cells::time as parse_time, hosts::HostRecords};
+pub use self::{
+    cells::{NOT_A_TIME, time as parse_time},
+    hosts::HostRecords,
+};
 use crate::{cli::ReadOptions, filter::Filter};
 
 /// Text is decoded in memory. Larger tables are smaller and faster as Parquet.
@@ -196,7 +199,7 @@ fn read_file(path: &Path, options: &ReadOptions, input: &mut Input, sink: Sink<'
         return capture::read(path, reader, options, input, sink);
     }
     sink(match extension.as_str() {
-        "csv" | "tsv" | "txt" => delimited::read(&text(reader)?)?,
+        "csv" | "tsv" | "txt" => delimited::read(&text(reader)?, options.foreign)?,
         "jsonl" | "ndjson" | "json" => json_lines::read(&text(reader)?)?,
         _ => bail!("it is not an .rpcs file, a capture, Parquet, CSV or JSON Lines"),
     })

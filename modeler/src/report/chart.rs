@@ -48,6 +48,30 @@ pub enum Chart {
         leaves: Vec<(String, Paint)>,
         forks: Vec<(f32, [[f32; 2]; 2])>,
     },
+    /// Nodes and arrows, which the page lays out. It opens with the node `focus` chosen.
+    Graph {
+        nodes: Vec<Node>,
+        arrows: Vec<Arrow>,
+        focus: Option<usize>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Node {
+    pub label: String,
+    /// Its group's, for the legend.
+    pub name: &'static str,
+    pub paint: Paint,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Arrow {
+    pub from: usize,
+    pub to: usize,
+    /// From zero to one.
+    pub weight: f32,
+    pub has_head: bool,
+    pub note: String,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -11,6 +11,7 @@
 //! ```
 
 mod answer;
+pub mod causal;
 mod chart;
 pub mod compare;
 pub mod explain;
@@ -24,7 +25,7 @@ mod scene;
 pub mod traffic;
 
 pub use self::{
-    chart::{Axis, Bar, Chart, Cloud, Mark, Series},
+    chart::{Arrow, Axis, Bar, Chart, Cloud, Mark, Node, Series},
     page::{Block, Figure, Grid, Page, Section},
     paint::Paint,
     scene::Scene,

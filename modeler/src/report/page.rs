@@ -15,9 +15,10 @@ use crate::output;
 
 const TEMPLATE: &str = include_str!("assets/page.html");
 const STYLE: &str = include_str!("assets/page.css");
-const SCRIPTS: [&str; 3] = [
+const SCRIPTS: [&str; 4] = [
     include_str!("assets/axes.js"),
     include_str!("assets/charts.js"),
+    include_str!("assets/graph.js"),
     include_str!("assets/figures.js"),
 ];
 const PLOTLY: &[u8] = include_bytes!("assets/plotly/plotly.min.js.gz");

@@ -6,7 +6,7 @@
 use narrows_telemetry::budget::Constraint;
 use serde::Serialize;
 
-use crate::describe::Blob;
+use crate::{causal::groups::Group, describe::Blob};
 
 /// For the light theme and the dark, in the order of [`Constraint::ALL`].
 const PALETTE: [[u32; 2]; Constraint::COUNT] = [
@@ -73,6 +73,18 @@ impl Paint {
             PLAIN_ORDER[index % PLAIN_ORDER.len()],
             index / PLAIN_ORDER.len(),
         )
+    }
+
+    pub fn group(group: Group) -> Self {
+        match group {
+            Group::Other => Self::grey(),
+            _ => Self::nth(group as usize),
+        }
+    }
+
+    /// As `#rrggbb`, for a white page.
+    pub fn light(&self) -> &str {
+        &self.light
     }
 
     pub fn grey() -> Self {

@@ -124,6 +124,19 @@ impl Browser {
         self.call("Emulation.setEmulatedMedia", features);
     }
 
+    /// A chart takes a click only on what the pointer has rested on.
+    pub fn click(&mut self, [x, y]: [f64; 2]) {
+        self.call(
+            "Input.dispatchMouseEvent",
+            json!({"type": "mouseMoved", "x": x, "y": y}),
+        );
+        self.wait_for("document.querySelector('.hovertext') != null");
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event);
+        }
+    }
+
     pub fn drag(&mut self, from: [f64; 2], to: [f64; 2]) {
         let middle = [0, 1].map(|axis| from[axis].midpoint(to[axis]));
         let steps = [

@@ -3,11 +3,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod browser;
+mod causal;
 mod compare;
 mod digests;
 mod explain;
 mod manners;
 mod model;
+mod prometheus;
 mod refusals;
 mod report;
 #[path = "../../examples/fleet/resample.rs"]

@@ -212,3 +212,35 @@ fn the_other_reports_draw_on_a_phone() {
         assert!(text.contains(expected), "{name}: {text}");
     }
 }
+
+#[test]
+fn a_causal_map_is_explored_by_picking_a_metric() {
+    let Some(mut browser) = Browser::start() else {
+        return;
+    };
+    let folder = Folder::new();
+    let names = [HOSTILE, "user", "latency_ms", "noise", "constant"];
+    folder.write("host.csv", causal::wide_table(names, 600, causal::date));
+    folder.run("causal host.csv -o map --target latency");
+    for (width, theme) in [(390, "dark"), (1366, "light")] {
+        browser.open(&folder.path("map/report.html"), width, theme);
+        assert!(
+            tour(&mut browser, &["Likely causes", "Over time", "Causal map"]).contains(HOSTILE)
+        );
+    }
+    assert_eq!(
+        browser.eval("document.body.innerText.includes('no hidden causes')"),
+        true
+    );
+    // The tour left the last metric chosen.
+    let status = "document.querySelector('[aria-live]').textContent";
+    browser.wait_for(&format!("{status}.startsWith('Drives: latency_ms')"));
+    let place = browser.eval(
+        "(() => { const { x, y, width } = [...document.querySelectorAll('figure')].at(-1)
+            .querySelector('.trace:last-child .point:nth-child(2)').getBoundingClientRect(); return [x + width / 2, y + width / 2]; })()",
+    );
+    browser.click(serde_json::from_value(place).unwrap());
+    browser.wait_for(&format!(
+        "{status}.startsWith('Driven by: {HOSTILE} (+0.8')"
+    ));
+}

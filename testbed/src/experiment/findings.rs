@@ -60,6 +60,13 @@ pub enum Measure {
     },
     /// 1 if the blob that is furthest from all others in `narrows fleet` is this run's, and otherwise 0.
     Apart { run: String },
+    /// Among the causes of `target` that `narrows causal` finds on a host, the rank of the first whose name holds `metric`.
+    CauseRank {
+        run: Option<String>,
+        host: String,
+        target: String,
+        metric: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -119,9 +126,9 @@ impl Measure {
                 .into_iter()
                 .filter_map(|rows| rows.get(RUN)?.as_str())
                 .collect(),
-            Self::OwnCluster { run, .. } | Self::NamedFirst { run, .. } => {
-                run.as_deref().into_iter().collect()
-            }
+            Self::OwnCluster { run, .. }
+            | Self::NamedFirst { run, .. }
+            | Self::CauseRank { run, .. } => run.as_deref().into_iter().collect(),
             Self::Whatif { from, against, .. } => vec![from, against],
             Self::Apart { run } => vec![run],
         }
@@ -224,6 +231,20 @@ impl Measure {
                     ),
                 )
             }
+            Self::CauseRank {
+                run,
+                host,
+                target,
+                metric,
+            } => {
+                let causes = causes(runs.named(run.as_deref())?, host, target)?;
+                let place = causes.iter().position(|cause| cause.contains(metric));
+                let first = causes[..causes.len().min(3)].join(", ");
+                (
+                    place.map_or(f64::INFINITY, |place| (place + 1) as f64),
+                    format!("the likeliest causes of {target} are [{first}]"),
+                )
+            }
             Self::Apart { run } => {
                 let leaf = loneliest(&fleet.context("it takes three runs")?["tree"], 0.0).1;
                 let model = leaf["model"].as_str().unwrap_or_default();
@@ -308,6 +329,29 @@ fn predict(outcome: &Outcome, options: &[String], port: u16, percentile: u8) -> 
     let prediction = &service.with_context(|| format!("no service has the port {port}"))?
         [format!("p{percentile}_us")];
     Ok(["low", "estimate", "high"].map(|name| prediction[name].as_f64().unwrap_or(f64::NAN)))
+}
+
+/// The likeliest first. The map is left in the run's folder.
+fn causes(outcome: &Outcome, host: &str, target: &str) -> Result<Vec<String>> {
+    let metrics = format!("metrics/{host}.csv");
+    ensure!(
+        outcome.folder.join(&metrics).exists(),
+        "it takes `host_metrics = true`, and a host named {host}"
+    );
+    let mut causal = narrows()?;
+    causal
+        .current_dir(&outcome.folder)
+        .args(["causal", &metrics, "--rpcs", "records", "--json"]);
+    causal.args([
+        format!("--out=causal/{host}-{target}"),
+        format!("--where=host={host}"),
+        format!("--target={target}"),
+    ]);
+    let answer: Value = serde_json::from_str(&programs::complaining(&mut causal)?)?;
+    let causes = answer["causes"].as_array().into_iter().flatten();
+    Ok(causes
+        .filter_map(|cause| Some(cause["metric"].as_str()?.to_owned()))
+        .collect())
 }
 
 /// The leaf that joins the tree at the greatest distance, with that distance.

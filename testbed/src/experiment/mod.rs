@@ -40,7 +40,7 @@ macro_rules! built_in {
 
 const BUILT_IN: &[(&str, &str)] = built_in!(
     "cache" "gso" "keep-alive" "fan-out" "odd-server" "simpson" "qos" "congestion-control" "upgrade" "hotspot"
-    "rebalance" "fleet" "rare" "replay"
+    "rebalance" "fleet" "rare" "replay" "noisy-neighbour"
 );
 
 const SCORECARD: &str = "scorecard";

@@ -20,7 +20,7 @@ use crate::{
     qdisc::Shaper,
     server::Script,
     sizes::Cdf,
-    worker::{Assignment, Service},
+    worker::{Assignment, Hog, Service},
 };
 
 /// Each workload has a port of its own, counting from here, which tells its rows apart.
@@ -120,6 +120,7 @@ impl Planner<'_> {
                     labels: vec![("rack".to_owned(), rack)],
                     capture: experiment.capture,
                     keep_events: experiment.keep_events,
+                    host_metrics: experiment.host_metrics,
                     ..Assignment::default()
                 };
                 host.settings.without_offload = !experiment.offload;
@@ -397,12 +398,21 @@ impl Planner<'_> {
                 }
             }
         }
+        let (seconds, seed) = (self.experiment.seconds.0, self.experiment.seed);
         let host = self.host(place);
         match plant {
             Plant::Stall { ms, every_ms } if ms.0 >= every_ms.0 => {
                 return Err("a stall must be shorter than every_ms".to_owned());
             }
             Plant::Stall { ms, every_ms } => host.stall_ms = Some((ms.0, every_ms.0)),
+            Plant::CpuHog { threads, spell_ms } => {
+                host.hog = Some(Hog {
+                    threads: threads.0,
+                    spell_ms: spell_ms.0,
+                    seconds,
+                    seed,
+                });
+            }
             Plant::Shaper { mbit, qdisc } => {
                 host.settings.shaper = Some(Shaper {
                     discipline: qdisc,

@@ -27,6 +27,11 @@ pub enum Plant {
         ms: Amount,
         every_ms: Amount,
     },
+    /// Threads that spin beside the server, on and off for spells of about this long.
+    CpuHog {
+        threads: Count<64>,
+        spell_ms: Amount,
+    },
     SendBuffer {
         bytes: Amount,
     },
@@ -92,9 +97,10 @@ impl Plant {
             Self::Think { .. } | Self::WriteGaps { .. } | Self::Throttle { .. } => {
                 Constraint::Application
             }
-            Self::LateRead { .. } | Self::Stall { .. } | Self::SendBuffer { .. } => {
-                Constraint::LocalHost
-            }
+            Self::LateRead { .. }
+            | Self::Stall { .. }
+            | Self::CpuHog { .. }
+            | Self::SendBuffer { .. } => Constraint::LocalHost,
             Self::Shaper { .. } | Self::PacingLimit { .. } => Constraint::RateLimiter,
             Self::WindowClamp { .. } | Self::ColdStart { .. } => Constraint::CongestionControl,
             Self::Neighbour { .. } | Self::Rate { .. } | Self::Priority { .. } => {
@@ -134,6 +140,7 @@ impl Plant {
         matches!(
             self,
             Self::Stall { .. }
+                | Self::CpuHog { .. }
                 | Self::Shaper { .. }
                 | Self::WindowClamp { .. }
                 | Self::ColdStart { .. }

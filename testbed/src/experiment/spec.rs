@@ -19,6 +19,7 @@ pub struct Experiment {
     pub seconds: Count<3_600>,
     pub capture: bool,
     pub keep_events: bool,
+    pub host_metrics: bool,
     pub offload: bool,
     pub congestion_control: Option<Word>,
     /// More options for `narrows model`.
@@ -42,6 +43,7 @@ impl Default for Experiment {
             seconds: Count(20),
             capture: false,
             keep_events: false,
+            host_metrics: false,
             offload: true,
             congestion_control: None,
             model: Vec::new(),

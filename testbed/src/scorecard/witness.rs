@@ -57,7 +57,7 @@ pub fn confirm(
         | Plant::SlowRequest { .. } => looks("nothing unread or unsent", &|socket| {
             socket.unread_bytes == 0 && socket.unsent_bytes < SEGMENT_BYTES
         }),
-        Plant::LateRead { .. } | Plant::Stall { .. } => {
+        Plant::LateRead { .. } | Plant::Stall { .. } | Plant::CpuHog { .. } => {
             looks("a request unread", &|socket| socket.unread_bytes > 0)
         }
         Plant::SendBuffer { .. } => looks("a full send buffer", &|socket| {

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use super::Hog;
 use crate::{load::Traffic, qdisc::Shaper, server::Script};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,8 +18,10 @@ pub struct Assignment {
     pub unwatched: Part,
     /// How long the watched part is frozen for, and how often.
     pub stall_ms: Option<(f64, f64)>,
+    pub hog: Option<Hog>,
     pub capture: bool,
     pub keep_events: bool,
+    pub host_metrics: bool,
 }
 
 /// Changes to the experiment interface, and to routes through it.

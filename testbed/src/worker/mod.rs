@@ -13,7 +13,9 @@
 //! and however it exits its janitor undoes everything.
 
 mod assignment;
+mod hog;
 mod interface;
+mod metrics;
 mod stage;
 
 use std::{
@@ -30,6 +32,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::{
     assignment::{Assignment, Part, Service, Settings},
+    hog::Hog,
     stage::perform,
 };
 use self::{interface::Interface, stage::Stage};
@@ -88,10 +91,17 @@ pub fn run(interface: &str) -> Result<()> {
             counters::sockets(&ports)
         }
     };
-    let play = || {
+    let mut play = || {
         host.play(&assignment)?;
         say("done")?;
         order()
+    };
+    let play = || match assignment.host_metrics {
+        true => metrics::recording(
+            &results.join(format!("metrics/{}.csv", assignment.host)),
+            play,
+        ),
+        false => play(),
     };
     let ((_, of_sockets), of_interface) =
         counters::sampling(INTERFACE_PERIOD, own_interface, || {
@@ -215,6 +225,7 @@ impl Host {
     /// Returns when this host's clients have finished.
     fn play(&mut self, assignment: &Assignment) -> Result<()> {
         self.stages.iter_mut().try_for_each(Stage::go)?;
+        assignment.hog.into_iter().for_each(Hog::start);
         if let Some((stall_ms, every_ms)) = assignment.stall_ms {
             let cgroup = self.watched.clone();
             thread::spawn(move || -> Result<()> {

@@ -46,7 +46,7 @@ class Figure {
 
   showLegend(chart) {
     const legend = this.node.querySelector(".legend");
-    const entries = new Map((chart.series ?? chart.parts ?? chart.clouds ?? []).map(({ name, paint }) => [name, paint]));
+    const entries = new Map((chart.series ?? chart.parts ?? chart.clouds ?? chart.nodes ?? []).map(({ name, paint }) => [name, paint]));
     legend.replaceChildren();
     for (const [name, paint] of entries.size > 1 ? entries : []) {
       const entry = button(legend, name, !this.hidden.has(name), () => {

@@ -1,0 +1,113 @@
+//! The options of `narrows causal`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
+use narrows_causal::{MOST_LAGS, Options, dagma};
+
+use crate::cli::{PrintOptions, ReadOptions};
+
+#[derive(Args)]
+pub struct CausalOptions {
+    /// Tables with a row for each time and a column for each metric: CSV, Parquet or JSON Lines
+    #[arg(value_name = "TABLE", required_unless_present_any = ["prometheus", "rpcs"])]
+    pub inputs: Vec<PathBuf>,
+    /// The folder for edges.csv, graph.dot and report.html
+    #[arg(short, long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Rank this metric's likely causes. A part of its name will do
+    #[arg(long, value_name = "METRIC")]
+    pub target: Option<String>,
+    /// Add the rate, latency and time by constraint of these records' RPCs
+    #[arg(long, value_name = "DIR")]
+    pub rpcs: Vec<PathBuf>,
+    /// Query this server: over the time of the RPCs, or --since and --until, or else the last 6 hours
+    #[arg(long, value_name = "URL")]
+    pub prometheus: Option<String>,
+    /// PromQL, with a name for series that have none [default: every node_ metric]
+    #[arg(long = "query", value_name = "[NAME=]QUERY", requires = "prometheus")]
+    pub queries: Vec<String>,
+    /// The time between rows, such as 1m [default: that of the input that was read least often]
+    #[arg(long, value_name = "DURATION", value_parser = step)]
+    pub step: Option<i64>,
+    /// Leave out the metrics whose names hold this
+    #[arg(long, value_name = "TEXT")]
+    pub ignore: Vec<String>,
+    #[command(flatten)]
+    pub print: PrintOptions,
+    #[command(flatten)]
+    pub map: MapOptions,
+    #[command(flatten)]
+    pub read: ReadOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Mapping")]
+pub struct MapOptions {
+    /// How many steps before its effect a cause may lie. Give 0 if the rows have no order
+    #[arg(long, value_name = "N", default_value_t = Options::default().lags, value_parser = between(0, MOST_LAGS))]
+    lags: usize,
+    /// Which DAGMA proposes the graph
+    #[arg(long, default_value = "linear")]
+    method: Method,
+    /// How many features the trees select for each metric
+    #[arg(long, value_name = "N", default_value_t = Options::default().features, value_parser = between(1, 50))]
+    features: usize,
+    /// The least partial correlation that makes an edge
+    #[arg(long, value_name = "R", default_value_t = Options::default().least_strength, value_parser = strength)]
+    min_strength: f64,
+    /// How many halves of the rows are mapped to measure stability
+    #[arg(long, value_name = "N", default_value_t = Options::default().resamples, value_parser = between(0, 200))]
+    resamples: usize,
+    /// Of more metrics, keep those most correlated with the target, or with any other
+    #[arg(long, value_name = "N", default_value_t = Options::default().most_metrics, value_parser = between(2, 400))]
+    max_metrics: usize,
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Method {
+    Linear,
+    /// A small network for each metric
+    Mlp,
+}
+
+impl MapOptions {
+    pub fn with_target(&self, target: Option<String>) -> Options {
+        Options {
+            lags: self.lags,
+            method: match self.method {
+                Method::Linear => dagma::Method::Linear,
+                Method::Mlp => dagma::Method::Mlp,
+            },
+            features: self.features,
+            least_strength: self.min_strength,
+            resamples: self.resamples,
+            most_metrics: self.max_metrics,
+            target,
+            seed: self.seed,
+        }
+    }
+}
+
+fn between(least: usize, most: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least as u64..=most as u64)
+}
+
+fn strength(text: &str) -> Result<f64, &'static str> {
+    let strength = text
+        .parse()
+        .ok()
+        .filter(|strength| (0.0..1.0).contains(strength));
+    strength.ok_or("expected a number from 0 up to 1")
+}
+
+/// In microseconds.
+fn step(text: &str) -> Result<i64, &'static str> {
+    let length = text.parse::<jiff::SignedDuration>().ok();
+    let micros = length.and_then(|length| i64::try_from(length.as_micros()).ok());
+    micros
+        .filter(|&micros| micros >= 1_000)
+        .ok_or("expected a millisecond or more, such as 15s, 5m or 24h")
+}

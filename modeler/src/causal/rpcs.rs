@@ -1,0 +1,150 @@
+//! Series from RPC records: how many began in each step, how long they took, and what they waited for.
+
+use std::{collections::BTreeMap, env, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use narrows_causal::{Grid, Series};
+use narrows_telemetry::{budget::Constraint, digest::TDigest, schema, table::Table};
+
+use crate::{
+    cli::ReadOptions,
+    digests,
+    filter::Condition,
+    rows::{self, Budgets, Cells, Sorts},
+    stream::{self, Rows},
+};
+
+/// Every series from the records has a name that starts so.
+pub const PREFIX: &str = "rpc_";
+
+/// Each holds a digest of latencies.
+const MOST_STEPS: i64 = 500_000;
+
+/// The conditions that apply are those on a record's columns, and those that no table had a column for.
+pub fn open(paths: &[PathBuf], options: &ReadOptions, unused: &[Condition]) -> Result<Rows> {
+    let is_of_records = |condition: &&Condition| {
+        schema::columns()
+            .iter()
+            .any(|spec| condition.is_on(&spec.name))
+    };
+    let conditions = options
+        .conditions
+        .iter()
+        .filter(is_of_records)
+        .chain(unused)
+        .cloned()
+        .collect();
+    let rows = stream::open(
+        paths,
+        &ReadOptions {
+            conditions,
+            ..options.clone()
+        },
+        true,
+        &env::temp_dir(),
+    )?;
+    let table = &rows.input.table;
+    ensure!(
+        !digests::are_in(table),
+        "--rpcs takes records, and these are digests"
+    );
+    ensure!(
+        table.column("duration_us").is_some() && rows.span.is_some(),
+        "there are no RPCs with a start and a duration_us in {}",
+        paths[0].display()
+    );
+    Ok(rows)
+}
+
+#[derive(Default)]
+struct Interval {
+    durations: TDigest,
+    budget_us: [f64; Constraint::COUNT],
+}
+
+/// By whether the rows are a client's, and by slot.
+type Intervals = BTreeMap<(bool, i64), Interval>;
+
+/// Of the RPCs that were served or, if there are none, of those that were made. A step without any is a gap.
+pub fn series(records: &Rows, grid: Grid) -> Result<Vec<Series>> {
+    let (first, last) = records.span.context("there are no RPCs")?;
+    let (first, last) = (grid.slot(first), grid.slot(last));
+    ensure!(
+        last - first <= MOST_STEPS,
+        "the RPCs span over {MOST_STEPS} steps: take a longer --step, or give --since"
+    );
+    let mut intervals = Intervals::new();
+    let merge = |batch: Intervals| {
+        for (key, own) in batch {
+            let whole = intervals.entry(key).or_default();
+            whole.durations.merge(&own.durations);
+            whole
+                .budget_us
+                .iter_mut()
+                .zip(own.budget_us)
+                .for_each(|(sum, part)| *sum += part);
+        }
+        Ok(())
+    };
+    records.for_each(|_, table| tally(&table, grid), merge)?;
+    let role = intervals
+        .keys()
+        .next()
+        .context("there are no complete RPCs, only streams and failures")?
+        .0;
+    // The recording covers only a part of its first and last steps.
+    intervals.retain(|&(own, slot), _| own == role && first < slot && slot < last);
+    intervals
+        .values_mut()
+        .for_each(|interval| interval.durations.compress());
+
+    let series = |name: &str, value: &dyn Fn(&Interval) -> Option<f64>| {
+        let points = intervals
+            .iter()
+            .filter_map(|(&(_, slot), interval)| Some((grid.time(slot), value(interval)?)));
+        Series {
+            name: format!("{PREFIX}{name}"),
+            points: points.collect(),
+        }
+    };
+    let mut all = vec![
+        series("per_second", &|interval| {
+            Some(interval.durations.weight() * 1e6 / grid.step as f64)
+        }),
+        series("latency_p50_us", &|interval| {
+            interval.durations.quantile(0.5)
+        }),
+        series("latency_p99_us", &|interval| {
+            interval.durations.quantile(0.99)
+        }),
+    ];
+    all.extend(Constraint::ALL.map(|constraint| {
+        series(&constraint.column(), &|interval| {
+            Some(interval.budget_us[constraint as usize] / interval.durations.weight())
+        })
+    }));
+    Ok(all)
+}
+
+fn tally(table: &Table, grid: Grid) -> Result<Intervals> {
+    let [starts, durations] = ["start", "duration_us"].map(|name| Cells::of(table, name));
+    let (sorts, budgets) = (Sorts::of(table), Budgets::of(table));
+    let mut intervals = Intervals::new();
+    for (row, weight) in rows::weights(table)?.into_iter().enumerate() {
+        let counts = weight > 0.0 && sorts.is_plain(row) && !sorts.has_failed(row);
+        if let (true, Some(start), Some(duration)) =
+            (counts, starts.int(row), durations.number(row))
+        {
+            let interval = intervals
+                .entry((sorts.is_client(row), grid.slot(start)))
+                .or_default();
+            interval.durations.add(duration, weight);
+            interval
+                .budget_us
+                .iter_mut()
+                .zip(budgets.parts(row))
+                .for_each(|(sum, part)| *sum += weight * part);
+        }
+    }
+    Ok(intervals)
+}
