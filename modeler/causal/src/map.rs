@@ -1,5 +1,7 @@
 //! The steps, in order.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use ndarray::Array2;
 use rand::SeedableRng;
 use rayon::prelude::*;
@@ -55,7 +57,7 @@ pub enum Step {
     },
     Select,
     Fit,
-    /// Counted from one, and started in no fixed order.
+    /// Counted from one.
     Resample(usize),
 }
 
@@ -161,8 +163,9 @@ fn graphs(
             weights,
         )
     };
-    let resample = |(index, rows): (usize, &Vec<usize>)| {
-        progress(Step::Resample(index + 1));
+    let started = AtomicUsize::new(1);
+    let resample = |rows: &Vec<usize>| {
+        progress(Step::Resample(started.fetch_add(1, Ordering::Relaxed)));
         graph(rows, &dagma(rows))
     };
     let halves = stability::halves(
@@ -172,6 +175,6 @@ fn graphs(
     );
     rayon::join(
         || graph(&all, &weights),
-        || halves.par_iter().enumerate().map(resample).collect(),
+        || halves.par_iter().map(resample).collect(),
     )
 }

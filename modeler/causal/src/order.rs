@@ -23,7 +23,7 @@ pub fn search(scorer: &Scorer<'_>, weights: &Array2<f32>) -> Vec<Fit> {
     let start = of_weights(weights);
     let [straight, curved] = [Shapes::Straight, Shapes::Any].map(|shapes| {
         let mut search = Search::new(scorer, start.clone(), shapes);
-        for _ in 0..crate::dagma::descent::env("SWEEPS", MOST_SWEEPS as f32) as usize {
+        for _ in 0..MOST_SWEEPS {
             if start
                 .iter()
                 .filter(|&&metric| search.relocate(metric))

@@ -82,9 +82,8 @@ pub fn gather(options: &CausalOptions) -> Result<Gathered> {
         }
     };
     if let Some(records) = records {
-        let own = rpcs::series(&records, grid)?;
-        ensure_overlap(&tables, &own)?;
-        tables.push(own);
+        ensure_overlap(&tables, records.span)?;
+        tables.push(rpcs::series(&records, grid)?);
         names.extend(options.rpcs.iter().map(|path| path.display().to_string()));
         input.files.extend(records.input.files);
         input.warnings.extend(records.input.warnings);
@@ -196,14 +195,14 @@ fn without_clashes(sources: Vec<Source>) -> Result<Vec<Vec<Series>>> {
     Ok(tables)
 }
 
-fn ensure_overlap(tables: &[Vec<Series>], rpcs: &[Series]) -> Result<()> {
+fn ensure_overlap(tables: &[Vec<Series>], rpcs: Option<(i64, i64)>) -> Result<()> {
     let all = tables.iter().filter_map(|table| span(table));
     let metrics = all.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
     let spell = |(first, last): (i64, i64)| -> Result<String> {
         let [first, last] = [first, last].map(jiff::Timestamp::from_microsecond);
         Ok(format!("from {:.0} to {:.0}", first?, last?))
     };
-    match metrics.zip(span(rpcs)) {
+    match metrics.zip(rpcs) {
         Some((metrics, rpcs)) if metrics.1 < rpcs.0 || rpcs.1 < metrics.0 => bail!(
             "the metrics are {}, and the RPCs {}: they share no time. A time without a zone is UTC",
             spell(metrics)?,

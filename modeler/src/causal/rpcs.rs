@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, env, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use narrows_causal::{Grid, Series};
+use narrows_causal::{FEWEST_ROWS, Grid, Series};
 use narrows_telemetry::{budget::Constraint, digest::TDigest, schema, table::Table};
 
 use crate::{
     cli::ReadOptions,
     digests,
     filter::Condition,
+    present::number,
     rows::{self, Budgets, Cells, Sorts},
     stream::{self, Rows},
 };
@@ -94,6 +95,12 @@ pub fn series(records: &Rows, grid: Grid) -> Result<Vec<Series>> {
         .0;
     // The recording covers only a part of its first and last steps.
     intervals.retain(|&(own, slot), _| own == role && first < slot && slot < last);
+    ensure!(
+        intervals.len() >= FEWEST_ROWS,
+        "too few rows: the RPCs fill {} steps of {} s, and a map takes {FEWEST_ROWS}. Record for longer, or read the metrics more often",
+        intervals.len(),
+        number(grid.step as f64 / 1e6)
+    );
     intervals
         .values_mut()
         .for_each(|interval| interval.durations.compress());

@@ -243,7 +243,10 @@ impl View<'_> {
                 Clock::Elapsed => Axis::new("Time", None),
                 Clock::Rows => Axis::new("Row", None),
             };
-            let series = vec![target.clone(), line(cause.metric, &Paint::nth(1))?];
+            let series = vec![
+                target.clone(),
+                line(cause.metric, &Paint::group(Group::of(cause.metric)))?,
+            ];
             Some((
                 cause.metric.to_owned(),
                 Chart::Xy {

@@ -90,16 +90,21 @@ fn a_table_gives_its_planted_edges_and_ranks_a_targets_causes() {
     for (file, second_line) in [
         (
             "edges",
-            "cpu_seconds_total,latency_ms,decided,lag,2,rate,none,0.8",
+            "cpu_seconds_total,latency_ms,decided,lag,2,rate,none,",
         ),
-        ("causes", "1,cpu_seconds_total,CPU,0.8"),
-        ("correlations", "cpu_seconds_total,latency_ms,2,0.8"),
+        ("causes", "1,cpu_seconds_total,CPU,"),
+        ("correlations", "cpu_seconds_total,latency_ms,2,"),
     ] {
         let text = folder.read(&format!("map/{file}.csv"));
         assert!(
             text.lines().nth(1).unwrap().starts_with(second_line),
             "{text}"
         );
+    }
+    // Weights of 4 and 2 against noise of 2.
+    let answer: Value = serde_json::from_str(&folder.run("causal host.csv -o map --json")).unwrap();
+    for (edge, expected) in [(0, 4.0 / 20_f64.sqrt()), (1, 2.0 / 8_f64.sqrt())] {
+        assert!((answer["edges"][edge]["strength"].as_f64().unwrap() - expected).abs() < 0.03);
     }
     assert!(
         folder
@@ -273,6 +278,7 @@ fn what_cannot_be_mapped_is_refused_with_its_cause() {
             "--where rack=7 names a column that no table has",
         ),
         ("host.csv --rpcs RECORDING", "they share no time"),
+        ("--rpcs RECORDING --step 15s", "too few rows: the RPCs fill"),
         ("RECORDING", "name it with --rpcs"),
         ("--prometheus localhost:9090", "takes a URL such as"),
     ] {

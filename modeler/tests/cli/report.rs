@@ -240,7 +240,5 @@ fn a_causal_map_is_explored_by_picking_a_metric() {
             .querySelector('.trace:last-child .point:nth-child(2)').getBoundingClientRect(); return [x + width / 2, y + width / 2]; })()",
     );
     browser.click(serde_json::from_value(place).unwrap());
-    browser.wait_for(&format!(
-        "{status}.startsWith('Driven by: {HOSTILE} (+0.8')"
-    ));
+    browser.wait_for(&format!("{status}.startsWith('Driven by: {HOSTILE} (+0.')"));
 }

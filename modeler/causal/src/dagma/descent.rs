@@ -18,7 +18,6 @@ const CHECK_EVERY: usize = 1_000;
 const ATTEMPTS: usize = 12;
 
 /// All but `stride` and `tolerance` are the defaults of the authors' implementation.
-#[derive(Clone)]
 pub struct Schedule {
     pub l1: f32,
     pub l2: f32,
@@ -31,19 +30,6 @@ pub struct Schedule {
     pub stride: usize,
     /// A stage ends once a check finds the objective lower by less than this share.
     pub tolerance: f32,
-}
-
-pub fn env(name: &str, default: f32) -> f32 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-impl Schedule {
-    pub fn tuned(&self) -> Self {
-        Self {
-            stride: env("STRIDE", self.stride as f32) as usize,
-            tolerance: env("TOL", self.tolerance),
-            ..self.clone()
-        }
-    }
 }
 
 /// Gives the size of each weight, by cause and effect.
@@ -116,9 +102,6 @@ impl<L: Loss> Path<'_, L> {
             let weights = &self.parameters[..self.free.len()];
             objective += mu * l1 * weights.iter().map(|weight| weight.abs()).sum::<f32>();
             if (last - objective).abs() < tolerance * objective.abs() {
-                if env("V", 0.0) > 0.0 {
-                    eprintln!("mu {mu} rate {rate} stop {_check} {objective}");
-                }
                 break;
             }
             last = objective;

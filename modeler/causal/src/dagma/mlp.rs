@@ -41,12 +41,7 @@ impl Mlp {
         Self {
             series: Array2::from_shape_fn((nodes, rows), |(node, row)| centred[(row, node)] as f32),
             taken: rows,
-            hidden: vec![
-                0.0;
-                nodes
-                    * HIDDEN
-                    * rows.min(super::descent::env("BATCH", BATCH as f32) as usize)
-            ],
+            hidden: vec![0.0; nodes * HIDDEN * rows.min(BATCH)],
             random: Random::seed_from_u64(seed),
         }
     }

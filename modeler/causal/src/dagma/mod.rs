@@ -4,7 +4,7 @@
 //! It takes the columns in the units that they have, and these sway its directions.
 
 mod barrier;
-pub(crate) mod descent;
+mod descent;
 mod linear;
 mod mlp;
 
@@ -45,8 +45,8 @@ pub fn fit(
     let means = rows.sum_axis(Axis(0)) / rows.nrows() as f64;
     let centred = &rows - &means;
     match method {
-        Method::Linear => descend(Linear::new(&centred), allowed, &linear::SCHEDULE.tuned()),
-        Method::Mlp => descend(Mlp::new(&centred, seed), allowed, &mlp::SCHEDULE.tuned()),
+        Method::Linear => descend(Linear::new(&centred), allowed, &linear::SCHEDULE),
+        Method::Mlp => descend(Mlp::new(&centred, seed), allowed, &mlp::SCHEDULE),
     }
 }
 

@@ -101,20 +101,22 @@ charts.graph = async (box, chart, isShown) => {
     const isNear = (node) => chosen === null || node === chosen || arrows.filter(isLit).some(touches(node));
     const ranges = [plotted.layout.xaxis.range, plotted.layout.yaxis.range];
     const pixels = (node) => ranges.map(([low, high], axis) => (size[axis] * (places[node][axis] - low)) / (high - low));
-    const order = shown.filter(isNear).sort((one, other) => (other === chosen) - (one === chosen) || degrees[other] - degrees[one]);
+    const nearness = (node) => (node === chosen) + isNear(node);
+    const order = shown.toSorted((one, other) => nearness(other) - nearness(one) || degrees[other] - degrees[one]);
     const annotations = fittingLabels(nodes, order, pixels, size).map(({ node, ...label }) => ({
       ...label,
       x: places[node][0],
       y: places[node][1],
       showarrow: false,
+      opacity: isNear(node) ? 1 : 0.5,
       borderpad: 0,
       bgcolor: `${theme().panel}c0`,
       font: { color: theme().ink, weight: node === chosen ? 700 : 400 },
     }));
-    arrows.forEach((arrow, index) => (plotted.data[index].opacity = isLit(arrow) ? 0.85 : 0.15));
+    arrows.forEach((arrow, index) => (plotted.data[index].opacity = isLit(arrow) ? 0.85 : 0.25));
     Object.assign(plotted.data.at(-1).marker, {
       size: shown.map((node) => (node === chosen ? 18 : 13)),
-      opacity: shown.map((node) => (isNear(node) ? 1 : 0.3)),
+      opacity: shown.map((node) => (isNear(node) ? 1 : 0.4)),
     });
     status.textContent = neighbourhood(nodes, arrows, chosen);
     return Plotly.react(plotted, plotted.data, { ...plotted.layout, annotations, datarevision: Math.random() });
