@@ -30,6 +30,9 @@ pub struct Options {
     pub resamples: usize,
     pub most_metrics: usize,
     pub target: Option<String>,
+    /// Metrics that are known to be effects, in stages. Each may be driven only by
+    /// those of an earlier stage, and by the metrics that are in none.
+    pub outcomes: Vec<Vec<String>>,
     pub seed: u64,
 }
 
@@ -43,6 +46,7 @@ impl Default for Options {
             resamples: 10,
             most_metrics: 150,
             target: None,
+            outcomes: Vec::new(),
             seed: 0,
         }
     }
@@ -141,7 +145,8 @@ fn graphs(
             .any(|feature| (feature.metric, feature.variant) == (cause, Variant::PRESENT))
     };
     let neighbours = Array2::from_shape_fn((count, count), |(one, other)| {
-        uses(one, other) || uses(other, one)
+        cleaned.metrics[one].may_drive(&cleaned.metrics[other])
+            && (uses(one, other) || uses(other, one))
     });
     let dagma = |rows: &[usize]| {
         let surprise = |(row, metric): (usize, usize)| {

@@ -17,6 +17,8 @@ const SHAPE_MARGIN: (f64, f64) = (0.02, 2.0);
 /// What settles a direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
+    /// The effect is known to be an outcome.
+    Outcome,
     /// The cause comes first.
     Lag,
     /// Two unrelated metrics meet in a third, or this follows from other directions.
@@ -33,6 +35,16 @@ pub type Arrows = BTreeMap<(usize, usize), Option<Evidence>>;
 /// `causes` are each metric's, in a graph with no cycle.
 pub fn orient(scorer: &Scorer<'_>, causes: &[Vec<usize>]) -> Arrows {
     let mut pattern = Pattern::of(causes);
+    for (effect, causes) in causes.iter().enumerate() {
+        if scorer.metrics[effect].stage.is_some() {
+            pattern.arrows.extend(
+                causes
+                    .iter()
+                    .map(|&cause| ((cause, effect), Some(Evidence::Outcome))),
+            );
+        }
+    }
+    pattern.close(Some(Evidence::Graph));
     let mut judge = Judge {
         scorer,
         scores: HashMap::new(),

@@ -36,7 +36,9 @@ pub fn select(
     };
     let features_of = |effect: usize| {
         let mut shown = Vec::new();
-        for metric in (0..metrics.len()).filter(|&metric| metric != effect) {
+        for metric in (0..metrics.len())
+            .filter(|&metric| metric != effect && metrics[metric].may_drive(&metrics[effect]))
+        {
             let size = |&lag: &usize| by_lag[lag][(metric, effect)].abs();
             let best_lag = (1..by_lag.len()).max_by(|one, other| size(one).total_cmp(&size(other)));
             let past = best_lag
@@ -46,6 +48,9 @@ pub fn select(
                 past.chain([Variant::PRESENT])
                     .map(|variant| (metric, variant)),
             );
+        }
+        if shown.is_empty() {
+            return Ok(Vec::new());
         }
         let cells: Vec<f64> = shown
             .iter()

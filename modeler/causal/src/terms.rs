@@ -135,6 +135,10 @@ impl Terms {
             terms.extend(products(causes.into_iter()));
 
             terms.retain(|term| term.present_metrics().all(|metric| metric != effect));
+            let may_explain = |metric: usize| {
+                metric == effect || cleaned.metrics[metric].may_drive(&cleaned.metrics[effect])
+            };
+            terms.retain(|term| term.metrics().all(may_explain));
             let mut number = |term: Term| {
                 *numbers.entry(term).or_insert_with(|| {
                     all.push(term);

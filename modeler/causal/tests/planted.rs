@@ -286,6 +286,25 @@ fn a_targets_causes_are_ranked_and_its_effects_are_not() {
 }
 
 #[test]
+fn an_outcome_that_shows_a_hidden_state_best_is_still_no_cause() {
+    let columns = simulate(1_000, |random, _| {
+        let hidden = normal(random);
+        [0.7, 0.7, 0.1].map(|noise| hidden + noise * normal(random))
+    });
+    assert_eq!(skeleton(&map(&columns)), Edges::from([(0, 2), (1, 2)]));
+    let options = Options {
+        outcomes: vec![vec!["2".to_owned()]],
+        ..quick()
+    };
+    let mut found = edges(&discover(series(&columns), GRID, &options, drop).unwrap());
+    found.retain(|edge| edge.0 == 2 || edge.1 == 2);
+    assert_eq!(
+        found,
+        [0, 1].map(|cause| (cause, 2, 0, Some(Evidence::Outcome)))
+    );
+}
+
+#[test]
 fn what_cannot_be_mapped_is_left_out_with_its_reason() {
     let columns = simulate(200, |random, past| {
         let value = normal(random);

@@ -74,7 +74,7 @@ enum Method {
 }
 
 impl MapOptions {
-    pub fn with_target(&self, target: Option<String>) -> Options {
+    pub fn settings(&self, target: Option<String>, outcomes: Vec<Vec<String>>) -> Options {
         Options {
             lags: self.lags,
             method: match self.method {
@@ -86,6 +86,7 @@ impl MapOptions {
             resamples: self.resamples,
             most_metrics: self.max_metrics,
             target,
+            outcomes,
             seed: self.seed,
         }
     }

@@ -78,13 +78,10 @@ impl<'a> Findings<'a> {
             }
         };
         // An RPC's latency is made of its budget, which is no news. Paths still pass through it.
-        let is_rpcs = |metric: usize| {
-            Group::of(name(metric)) == Group::Rpcs && !name(metric).ends_with("_per_second")
-        };
         let causes = map
             .causes
             .iter()
-            .filter(|cause| !(map.target.is_some_and(is_rpcs) && is_rpcs(cause.metric)));
+            .filter(|cause| map.metrics[cause.metric].stage.is_none());
         let cause = |(cause, rank): (&narrows_causal::Cause, usize)| Cause {
             rank,
             metric: name(cause.metric),
@@ -130,6 +127,7 @@ fn direction(is_decided: bool) -> &'static str {
 
 fn evidence(evidence: Evidence) -> &'static str {
     match evidence {
+        Evidence::Outcome => "outcome",
         Evidence::Lag => "lag",
         Evidence::Graph => "graph",
         Evidence::Memory => "memory",

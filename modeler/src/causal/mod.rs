@@ -40,6 +40,8 @@ struct Source {
 
 pub struct Gathered {
     pub series: Vec<Series>,
+    /// The names of those that are known to be effects, in stages.
+    pub outcomes: Vec<Vec<String>>,
     pub grid: Grid,
     pub clock: Clock,
     /// What they were read from, fit to be shown.
@@ -81,6 +83,11 @@ pub fn gather(options: &CausalOptions) -> Result<Gathered> {
             return Err(Error::TooFewRows(1)).context(format!("cannot map {}", names.join(", ")));
         }
     };
+    let outcomes = if records.is_some() {
+        rpcs::outcomes()
+    } else {
+        Vec::new()
+    };
     if let Some(records) = records {
         ensure_overlap(&tables, records.span)?;
         tables.push(rpcs::series(&records, grid)?);
@@ -107,6 +114,7 @@ pub fn gather(options: &CausalOptions) -> Result<Gathered> {
     names.dedup();
     Ok(Gathered {
         series,
+        outcomes,
         grid,
         clock,
         sources: names,

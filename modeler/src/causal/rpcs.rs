@@ -18,6 +18,8 @@ use crate::{
 /// Every series from the records has a name that starts so.
 pub const PREFIX: &str = "rpc_";
 
+const LATENCIES: [(&str, f64); 2] = [("latency_p50_us", 0.5), ("latency_p99_us", 0.99)];
+
 /// Each holds a digest of latencies.
 const MOST_STEPS: i64 = 500_000;
 
@@ -55,6 +57,17 @@ pub fn open(paths: &[PathBuf], options: &ReadOptions, unused: &[Condition]) -> R
         paths[0].display()
     );
     Ok(rows)
+}
+
+/// The host drives the budget, and that makes up the latency. Left to the data, a series that measures
+/// some state of the host more sharply than its own metrics do would pass for their cause.
+pub fn outcomes() -> Vec<Vec<String>> {
+    vec![
+        Constraint::ALL
+            .map(|constraint| format!("{PREFIX}{}", constraint.column()))
+            .into(),
+        LATENCIES.map(|(name, _)| format!("{PREFIX}{name}")).into(),
+    ]
 }
 
 #[derive(Default)]
@@ -114,17 +127,12 @@ pub fn series(records: &Rows, grid: Grid) -> Result<Vec<Series>> {
             points: points.collect(),
         }
     };
-    let mut all = vec![
-        series("per_second", &|interval| {
-            Some(interval.durations.weight() * 1e6 / grid.step as f64)
-        }),
-        series("latency_p50_us", &|interval| {
-            interval.durations.quantile(0.5)
-        }),
-        series("latency_p99_us", &|interval| {
-            interval.durations.quantile(0.99)
-        }),
-    ];
+    let mut all = vec![series("per_second", &|interval| {
+        Some(interval.durations.weight() * 1e6 / grid.step as f64)
+    })];
+    all.extend(
+        LATENCIES.map(|(name, share)| series(name, &|interval| interval.durations.quantile(share))),
+    );
     all.extend(Constraint::ALL.map(|constraint| {
         series(&constraint.column(), &|interval| {
             Some(interval.budget_us[constraint as usize] / interval.durations.weight())

@@ -18,6 +18,7 @@ const LONG_WORK_CELLS: usize = 20_000;
 pub fn run(options: &CausalOptions) -> Result<ExitCode> {
     let Gathered {
         series,
+        outcomes,
         grid,
         clock,
         sources,
@@ -27,7 +28,7 @@ pub fn run(options: &CausalOptions) -> Result<ExitCode> {
         .target
         .as_deref()
         .map(|wanted| causal::resolve(&series, wanted));
-    let settings = options.map.with_target(target.transpose()?);
+    let settings = options.map.settings(target.transpose()?, outcomes);
     for name in written::FILES {
         super::ensure_not_an_input(&options.out.join(name), &input)?;
     }

@@ -20,6 +20,8 @@ const MOST_MEMORY: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Metric {
     pub name: String,
+    /// Its stage among the outcomes, if it is one.
+    pub stage: Option<usize>,
     /// Its values are rates.
     pub is_counter: bool,
     /// Its tails were so heavy that they were drawn in.
@@ -58,6 +60,7 @@ impl Metric {
             .for_each(|value| *value = (*value / GRAIN).round() * GRAIN);
         Self {
             name,
+            stage: None,
             is_counter,
             is_compressed,
             known,
@@ -67,6 +70,10 @@ impl Metric {
             values,
             is_known,
         }
+    }
+
+    pub(crate) fn may_drive(&self, effect: &Self) -> bool {
+        self.stage.is_none() || self.stage < effect.stage
     }
 
     /// Series that wander are correlated by chance, and their surprises are not.

@@ -102,6 +102,12 @@ pub fn clean(series: Vec<Series>, grid: Grid, options: &Options) -> Result<Clean
             .map(|(name, ..)| (name, Reason::Constant)),
     );
     cleaned.check(options)?;
+    for metric in &mut cleaned.metrics {
+        metric.stage = options
+            .outcomes
+            .iter()
+            .position(|names| names.contains(&metric.name));
+    }
     cleaned.drop_copies(options);
     cleaned.check(options)?;
 
