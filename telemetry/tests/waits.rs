@@ -5,7 +5,7 @@
 use narrows_telemetry::{
     assembler::Assembler,
     budget::{Budget, Constraint},
-    event::{Endpoints, Event, EventKind, Sampling, Segment, SocketState, TcpFlags},
+    event::{Endpoints, Event, EventKind, Qdisc, Sampling, Segment, SocketState, TcpFlags},
     record::Role,
     units::{Instant, Seq, Span},
 };
@@ -192,4 +192,47 @@ fn a_writer_that_blocks_on_a_small_buffer_waits_for_its_host() {
         server.acked((round + 1) * RTT_US, 8_000 * (round as u32 + 1));
     }
     assert_eq!(server.budget()[Constraint::LocalHost], 3 * RTT_US);
+}
+
+#[test]
+fn a_packet_that_fq_lets_out_late_was_paced_until_it_was_due() {
+    let mut server = Server::new(10);
+    (server.state.pacing_rate, server.state.pacing_limit) = (50_000, 50_000);
+    server.write(0, MSS);
+    server.send(0, MSS);
+    let dequeued = EventKind::Dequeued {
+        end: Seq(MSS),
+        due: Instant(1_020_000_000),
+        qdisc: Qdisc::Pacer,
+    };
+    server.observe(23_000, dequeued);
+    server.acked(23_000 + RTT_US, MSS);
+    let budget = server.budget();
+    assert_eq!(
+        [
+            budget[Constraint::RateLimiter],
+            budget[Constraint::Bandwidth]
+        ],
+        [20_000, 3_000]
+    );
+}
+
+#[test]
+fn a_pacing_timer_that_fires_late_is_the_hosts_wait() {
+    let mut server = Server::new(10);
+    server.state.paced = true;
+    (server.state.pacing_rate, server.state.pacing_limit) = (50_000, 50_000);
+    server.write(0, 2 * MSS);
+    server.send(0, MSS);
+    server.acked(RTT_US, MSS);
+    server.send(80_000, MSS);
+    server.acked(80_000 + RTT_US, 2 * MSS);
+    let budget = server.budget();
+    assert_eq!(
+        [
+            budget[Constraint::RateLimiter],
+            budget[Constraint::LocalHost]
+        ],
+        [20_000, 60_000]
+    );
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{packages, shell, vm};
+use crate::{package, packages, shell, vm};
 
 /// The tests in this module load the probe and make network namespaces.
 const LIVE_MODULE: &str = "as_root::";
@@ -30,6 +30,7 @@ pub fn run(all: bool) -> Result<()> {
     // Live tests time real traffic, so they take turns.
     shell::run(live.args(["--test", "live", "--", "--test-threads=1"]))?;
     if all {
+        package::run(true)?;
         vm::run(&[])?;
         packages::install_missing(&[("java", "default-jre-headless")])?;
         shell::run(test().args(["--test", "cli", "--", "--ignored"]))?;

@@ -150,11 +150,15 @@ fn source(
             table.rows() - rows.len()
         ));
     }
-    if clock == Clock::Rows {
-        warnings.push(format!(
+    warnings.extend(match clock {
+        Clock::Calendar => None,
+        Clock::Elapsed => Some(format!(
+            "{name}: its times are too small to be dates, and are taken as seconds"
+        )),
+        Clock::Rows => Some(format!(
             "{name} has no column of times, so its rows are taken as evenly spaced, in order"
-        ));
-    }
+        )),
+    });
     Ok(Source {
         name,
         clock,

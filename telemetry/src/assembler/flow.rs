@@ -107,7 +107,11 @@ impl Flow {
             let has_unread = self.role == Role::Server && self.incoming.has_unread();
             ledger.resume(phase, interval.cause_of_pause(has_unread), now);
         }
-        if let Verdict::Waited(constraint, Holder::Qdisc | Holder::PeerWindow) = verdict
+        if let Verdict::Waited(constraint, Holder::Qdisc | Holder::PeerWindow)
+        | Verdict::Overdue {
+            then: (constraint, Holder::Qdisc),
+            ..
+        } = verdict
             && waited > HELD_UP
         {
             self.outgoing.bottleneck = Some((constraint, now));

@@ -101,6 +101,14 @@ impl Ledger {
                 self.apply(phase, Verdict::Waited(constraint, holder), due_back)
                     + self.charge(phase, Constraint::Bandwidth, now)
             }
+            Verdict::Overdue {
+                constraint,
+                due,
+                then: (cause, holder),
+            } => {
+                self.apply(phase, Verdict::Waited(constraint, Holder::Pacing), due)
+                    + self.apply(phase, Verdict::Waited(cause, holder), now)
+            }
             Verdict::InFlight {
                 clear_by,
                 delivered_by,

@@ -14,7 +14,7 @@ use crate::{
     units::{Instant, Span},
 };
 
-/// A pacing qdisc that lets a packet out later than this was busy with others.
+/// A paced packet that leaves later than this waited for something else too.
 const PACER_SLACK: Span = Span::millis(1);
 
 /// BBR cycles its pacing rate down to 0.75 of its estimate, which a cap sets.
@@ -64,6 +64,12 @@ pub(super) enum Verdict {
         constraint: Constraint,
         holder: Holder,
         due_back: Instant,
+    },
+    /// Pacing held data for `constraint` until it was `due`. It left late because of `then`.
+    Overdue {
+        constraint: Constraint,
+        due: Instant,
+        then: (Constraint, Holder),
     },
     /// All was sent. It was propagation until `clear_by`, and a queue from then
     /// until `delivered_by`. What follows depends on whether more is written.
@@ -128,8 +134,15 @@ impl Interval<'_> {
     fn in_qdisc(&self, due: Instant, qdisc: Qdisc) -> Verdict {
         match qdisc {
             Qdisc::Shaper => Verdict::Waited(Constraint::RateLimiter, Holder::Qdisc),
-            Qdisc::Pacer if self.to - due < PACER_SLACK => self.pacing(),
-            Qdisc::Pacer | Qdisc::Queue => Verdict::Waited(Constraint::Bandwidth, Holder::Qdisc),
+            Qdisc::Pacer if self.to - due < PACER_SLACK => {
+                Verdict::Waited(self.pace_setter(), Holder::Pacing)
+            }
+            Qdisc::Pacer => Verdict::Overdue {
+                constraint: self.pace_setter(),
+                due,
+                then: (Constraint::Bandwidth, Holder::Qdisc),
+            },
+            Qdisc::Queue => Verdict::Waited(Constraint::Bandwidth, Holder::Qdisc),
         }
     }
 
@@ -154,8 +167,17 @@ impl Interval<'_> {
                 false => Verdict::Waited(Constraint::RemoteHost, Holder::PeerWindow),
             };
         }
+        let due = self.outgoing.pace.held_until;
+        // On a host that is short of CPU, the pacing timer's softirq waits its turn.
+        if pacing && !awaited_ack && before.unsent >= mss && self.to - due >= PACER_SLACK {
+            return Verdict::Overdue {
+                constraint: self.pace_setter(),
+                due,
+                then: (Constraint::LocalHost, Holder::Other),
+            };
+        }
         if pacing {
-            return self.pacing();
+            return Verdict::Waited(self.pace_setter(), Holder::Pacing);
         }
         let constraint = match self.ending {
             Ending::Ack(ack) if ack.by_timer => {
@@ -191,11 +213,11 @@ impl Interval<'_> {
         self.path_is_full().then_some(left_at + minimum)
     }
 
-    fn pacing(&self) -> Verdict {
+    fn pace_setter(&self) -> Constraint {
         let capped = |socket: &SocketState| {
             socket.pacing_rate as f64 >= NEAR_PACING_LIMIT * socket.pacing_limit as f64
         };
-        let constraint = match self.socket {
+        match self.socket {
             Some(socket) if capped(socket) => Constraint::RateLimiter,
             _ if self.path_is_full() && self.known_bottleneck() == Some(Constraint::Bandwidth) => {
                 Constraint::Bandwidth
@@ -210,8 +232,7 @@ impl Interval<'_> {
             _ if let Some(constraint) = self.known_bottleneck() => constraint,
             Some(socket) if self.lost_lately() || !self.is_plateau(socket) => self.small_window(),
             _ => Constraint::Bandwidth,
-        };
-        Verdict::Waited(constraint, Holder::Pacing)
+        }
     }
 
     fn is_plateau(&self, socket: &SocketState) -> bool {
