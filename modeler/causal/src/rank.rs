@@ -14,6 +14,8 @@ pub struct Cause {
     pub score: f64,
     /// The metrics between it and the target, in the map or else in the resample that has the best path.
     pub through: Vec<usize>,
+    /// On that path, the target falls as it rises.
+    pub lowers: bool,
     pub is_on_map: bool,
     /// Every direction on that path is decided.
     pub is_decided: bool,
@@ -58,6 +60,7 @@ fn paths(target: usize, metrics: usize, graph: &[Link]) -> Vec<Cause> {
             metric,
             score: is_target.into(),
             through: Vec::new(),
+            lowers: false,
             is_on_map: is_target,
             is_decided: is_target,
         }
@@ -81,6 +84,7 @@ fn paths(target: usize, metrics: usize, graph: &[Link]) -> Vec<Cause> {
                         metric,
                         score,
                         through,
+                        lowers: onward.lowers != (link.strength < 0.0),
                         is_on_map: true,
                         is_decided: is_decided && onward.is_decided,
                     };

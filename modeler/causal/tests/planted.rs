@@ -268,7 +268,7 @@ fn gaps_an_outage_and_resets_leave_the_map_as_it_was() {
 fn a_targets_causes_are_ranked_and_its_effects_are_not() {
     let columns = simulate(1_500, |random, past| {
         let [far, near, weak, target, ..]: [f64; 6] = past[4];
-        [0.0, far, 0.0, near + 0.3 * weak, target, 0.0].map(|mean| mean + normal(random))
+        [0.0, -far, 0.0, near + 0.3 * weak, target, 0.0].map(|mean| mean + normal(random))
     });
     let options = Options {
         target: Some("3".to_owned()),
@@ -279,9 +279,15 @@ fn a_targets_causes_are_ranked_and_its_effects_are_not() {
     let ranked: Vec<_> = map
         .causes
         .iter()
-        .map(|cause| (number(&map, cause.metric), cause.through.len()))
+        .map(|cause| {
+            (
+                number(&map, cause.metric),
+                cause.through.len(),
+                cause.lowers,
+            )
+        })
         .collect();
-    assert_eq!(ranked, [(1, 0), (0, 1), (2, 0)]);
+    assert_eq!(ranked, [(1, 0, false), (0, 1, true), (2, 0, false)]);
     assert_eq!(map.stability.unwrap().directed, 1.0);
 }
 

@@ -46,6 +46,8 @@ pub struct Cause<'a> {
     pub metric: &'a str,
     pub group: &'static str,
     pub score: f64,
+    /// -1 if the target falls as it rises, and otherwise 1.
+    pub sign: i8,
     pub through: Vec<&'a str>,
     pub direction: &'static str,
     /// Otherwise only resamples have its path.
@@ -87,6 +89,7 @@ impl<'a> Findings<'a> {
             metric: name(cause.metric),
             group: Group::of(name(cause.metric)).name(),
             score: rounded(cause.score),
+            sign: if cause.lowers { -1 } else { 1 },
             through: cause.through.iter().map(|&metric| name(metric)).collect(),
             direction: direction(cause.is_decided),
             on_map: cause.is_on_map,

@@ -96,6 +96,7 @@ fn causes(findings: &Findings<'_>) -> Table {
         .text("metric", |cause| cause.metric)
         .text("group", |cause| cause.group)
         .number("score", |cause| cause.score)
+        .number("sign", |cause| f64::from(cause.sign))
         .text("through", |cause| cause.through.join(" > "))
         .text("direction", |cause| cause.direction)
         .text("on_map", |cause| cause.on_map.to_string())

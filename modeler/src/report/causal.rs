@@ -200,10 +200,20 @@ impl View<'_> {
         };
         let chart = Chart::Bars {
             axis: Axis::new("Score", None),
-            labels: causes.iter().map(|cause| cause.metric.to_owned()).collect(),
+            labels: causes
+                .iter()
+                .map(|cause| {
+                    format!(
+                        "{} {}",
+                        if cause.sign < 0 { '↓' } else { '↑' },
+                        cause.metric
+                    )
+                })
+                .collect(),
             parts: groups.into_iter().filter_map(part).collect(),
         };
-        let caption = "A score is the product of the strengths on a metric's best path to the target. An undecided edge counts half.";
+        let caption = "As a metric rises, the target rises (↑) or falls (↓). A score is the product of the strengths on its best path \
+            to the target, on which an undecided edge counts half.";
         (!causes.is_empty()).then(|| Figure::new("Likely causes", caption, chart).wide())
     }
 
@@ -411,9 +421,10 @@ impl View<'_> {
 }
 
 fn path(cause: &Cause<'_>) -> String {
+    let verb = if cause.sign < 0 { "lowers" } else { "raises" };
     let way = match cause.through.is_empty() {
-        true => "direct".to_owned(),
-        false => format!("through {}", cause.through.join(", ")),
+        true => format!("{verb} it directly"),
+        false => format!("{verb} it through {}", cause.through.join(", ")),
     };
     match (cause.on_map, cause.direction) {
         (false, _) => format!("{way}; only in resamples"),

@@ -20,7 +20,7 @@ pub fn pointer(model: &Model) -> Option<Block> {
     let first = present::sentence(model.warnings.first()?);
     Some(Block::Warning(match model.warnings.len() - 1 {
         0 => format!("{first}."),
-        more => format!("{first}. There are {more} more warnings: see the last section."),
+        more => format!("{first}. The last section has {more} more."),
     }))
 }
 

@@ -331,7 +331,7 @@ fn predict(outcome: &Outcome, options: &[String], port: u16, percentile: u8) -> 
     Ok(["low", "estimate", "high"].map(|name| prediction[name].as_f64().unwrap_or(f64::NAN)))
 }
 
-/// The likeliest first. The map is left in the run's folder.
+/// The likeliest first, each with its sign. The map is left in the run's folder.
 fn causes(outcome: &Outcome, host: &str, target: &str) -> Result<Vec<String>> {
     let metrics = format!("metrics/{host}.csv");
     ensure!(
@@ -350,7 +350,17 @@ fn causes(outcome: &Outcome, host: &str, target: &str) -> Result<Vec<String>> {
     let answer: Value = serde_json::from_str(&programs::complaining(&mut causal)?)?;
     let causes = answer["causes"].as_array().into_iter().flatten();
     Ok(causes
-        .filter_map(|cause| Some(cause["metric"].as_str()?.to_owned()))
+        .filter_map(|cause| {
+            Some(format!(
+                "{} ({})",
+                cause["metric"].as_str()?,
+                if cause["sign"] == 1 {
+                    "raises"
+                } else {
+                    "lowers"
+                }
+            ))
+        })
         .collect())
 }
 
