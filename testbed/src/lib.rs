@@ -13,4 +13,5 @@ pub mod qdisc;
 pub mod scorecard;
 pub mod server;
 pub mod sizes;
+pub mod stack;
 pub mod worker;

@@ -14,7 +14,12 @@ pub fn run(options: &[&str]) -> Result<()> {
     };
     let makes_namespaces = !options.is_empty() && !options.iter().any(is_elsewhere);
     if makes_namespaces {
-        packages::install_missing(&[packages::TESTBED, packages::EXPERIMENTS].concat())?;
+        let stack = if options.contains(&"stack") {
+            packages::STACK
+        } else {
+            &[]
+        };
+        packages::install_missing(&[packages::TESTBED, packages::EXPERIMENTS, stack].concat())?;
     }
     shell::build_workspace()?;
     let testbed = shell::built("narrows-testbed");

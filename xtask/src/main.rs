@@ -21,7 +21,7 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo [--seconds N]     Plant causes under a real nginx, record it, and name them
-  experiment [NAME]      Run an experiment of the thesis, your own, or the scorecard
+  experiment [NAME]      Run an experiment of the thesis, your own, the scorecard or the stack
   test [--all]           Run the tests, with those that load the probe; --all adds the package, VMs and Spark
   vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
   bench agent            Measure what the agent costs under wrk, beside tcpdump

@@ -17,6 +17,15 @@ pub const TESTBED: &[Need<'_>] = &[
 
 pub const EXPERIMENTS: &[Need<'_>] = &[("nft", "nftables"), ("tcpdump", "tcpdump")];
 
+pub const STACK: &[Need<'_>] = &[
+    ("openssl", "openssl"),
+    ("redis-server", "redis-server"),
+    ("/usr/share/doc/postgresql", "postgresql"),
+    ("/usr/share/doc/python3-gunicorn", "python3-gunicorn"),
+    ("/usr/share/doc/python3-psycopg2", "python3-psycopg2"),
+    ("/usr/share/doc/python3-redis", "python3-redis"),
+];
+
 pub const TESTS: &[Need<'_>] = &[
     ("curl", "curl"),
     ("python3", "python3"),

@@ -32,7 +32,7 @@ use clap::Args;
 
 pub(crate) use self::file::Source;
 use self::{findings::Judged, inventory::Inventory};
-use crate::{programs, scorecard};
+use crate::{programs, scorecard, stack};
 
 macro_rules! built_in {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../experiments/", $name, ".toml")))),*] };
@@ -43,14 +43,33 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "rebalance" "fleet" "rare" "replay" "noisy-neighbour"
 );
 
-const SCORECARD: &str = "scorecard";
+/// An experiment that is a program and not a file: its name, what it does, and the program.
+type Suite = (
+    &'static str,
+    &'static str,
+    fn(&scorecard::Options, &Path) -> Result<()>,
+);
+
+const SUITES: [Suite; 2] = [
+    (
+        "scorecard",
+        "Plants every constraint in several ways, and scores the names.",
+        scorecard::run,
+    ),
+    (
+        "stack",
+        "Runs nginx, gunicorn, PostgreSQL and Redis, and checks the figures against the client's clock.",
+        stack::run,
+    ),
+];
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   cargo xtask experiment cache
   cargo xtask experiment mine.toml --repeat 3 --sweep topology.mbit=50,100,200
   cargo xtask experiment keep-alive --inventory cloudlab.toml
-  cargo xtask experiment scorecard --short")]
+  cargo xtask experiment scorecard --short
+  cargo xtask experiment stack --only healthy")]
 pub struct Options {
     /// An experiment's name, or a TOML file of your own [default: list the names]
     pub name: Option<String>,
@@ -103,19 +122,19 @@ pub fn run(options: &Options) -> Result<()> {
     let Some(name) = &options.name else {
         return list();
     };
-    let is_scorecard = name == SCORECARD;
+    let suite = SUITES.into_iter().find(|suite| suite.0 == name);
     let has_file_options = options.inventory.is_some()
         || options.sweep.is_some()
         || options.repeat > 1
         || options.check
         || !options.settings.is_empty();
     ensure!(
-        !(is_scorecard && has_file_options),
-        "the scorecard takes only --out, --short, --only and --seed"
+        !(suite.is_some() && has_file_options),
+        "the {name} takes only --out, --short, --only and --seed"
     );
     ensure!(
-        is_scorecard || options.scorecard == scorecard::Options::default(),
-        "--short, --only and --seed are the scorecard's"
+        suite.is_some() || options.scorecard == scorecard::Options::default(),
+        "--short, --only and --seed are for the scorecard and the stack"
     );
 
     let inventory = options
@@ -123,7 +142,7 @@ pub fn run(options: &Options) -> Result<()> {
         .as_deref()
         .map(Inventory::read)
         .transpose()?;
-    let variants = if is_scorecard {
+    let variants = if suite.is_some() {
         Vec::new()
     } else {
         variants(source(name)?, options, inventory.as_ref())?
@@ -132,9 +151,9 @@ pub fn run(options: &Options) -> Result<()> {
         return programs::print(&format!("{name} has no mistakes.\n"));
     }
     let out = new_folder(name, options.out.as_deref())?;
-    let result = match is_scorecard {
-        true => scorecard::run(&options.scorecard, &out),
-        false => run_variants(&variants, inventory.as_ref(), &out),
+    let result = match suite {
+        Some((.., run)) => run(&options.scorecard, &out),
+        None => run_variants(&variants, inventory.as_ref(), &out),
     };
     hand_over(&out)?;
     eprintln!("The results are in {}", out.display());
@@ -150,12 +169,10 @@ fn list() -> Result<()> {
             runs[0].1.about.lines().next().unwrap_or_default()
         );
     }
-    programs::print(
-        &(text
-            + &format!(
-                "{SCORECARD:<20}Plants every constraint in several ways, and scores the names.\n"
-            )),
-    )
+    for (name, about, _) in SUITES {
+        text += &format!("{name:<20}{about}\n");
+    }
+    programs::print(&text)
 }
 
 /// Each combination of swept value and repeat, checked, with its subfolder.

@@ -1,0 +1,76 @@
+//! A real stack under the agent with default settings, judged by its client's clock and by nginx's log.
+//!
+//! `docs/stack.md` has the method, and the figures.
+
+mod judge;
+mod scenario;
+mod services;
+
+use std::{fs, path::Path};
+
+use anyhow::{Result, ensure};
+
+use self::scenario::Scenario;
+use crate::{agent::Agent, programs, scorecard::Options};
+
+const ANSWERS: &str = "truth/client.csv";
+const ACCESS_LOG: &str = "truth/nginx.csv";
+
+pub fn run(options: &Options, out: &Path) -> Result<()> {
+    let is_chosen = |scenario: &Scenario| {
+        let only = options.only.as_deref();
+        only.is_none_or(|word| scenario.name().contains(word))
+    };
+    let scenarios: Vec<Scenario> = Scenario::ALL.into_iter().filter(is_chosen).collect();
+    ensure!(
+        !scenarios.is_empty(),
+        "--only matches none of {}",
+        Scenario::ALL.map(Scenario::name).join(", ")
+    );
+    let (mut text, mut verdicts, mut failed) = (String::new(), serde_json::Map::new(), 0);
+    for scenario in scenarios {
+        eprintln!("Running the stack: {}", scenario.name());
+        let folder = out.join(scenario.name());
+        let seconds = if options.short { 12 } else { 30 };
+        record(scenario, seconds, options.seed, &folder)?;
+        let claims = judge::claims(scenario, &folder)?;
+        let lines: String = claims.iter().map(judge::line).collect();
+        let own = format!("\n{}\n{lines}", scenario.name());
+        programs::print(&own)?;
+        text += &own;
+        failed += claims.iter().filter(|claim| claim.has_failed()).count();
+        verdicts.insert(scenario.name().to_owned(), serde_json::json!(claims));
+    }
+    fs::write(out.join("verdict.txt"), text.trim_start())?;
+    let verdicts = serde_json::to_string_pretty(&verdicts)?;
+    fs::write(out.join("verdict.json"), verdicts + "\n")?;
+    ensure!(failed == 0, "{failed} of the stack's claims failed");
+    Ok(())
+}
+
+/// One agent watches the servers, as on a host that runs them all, and another the client.
+/// Both start once the services have opened their connections.
+fn record(scenario: Scenario, seconds: u32, seed: u64, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder.join("truth"))?;
+    let stack = scenario.prepare()?;
+    let [first, others @ ..] = stack.servers().map(|node| node.cgroup());
+    let mut watching = vec!["--host".to_owned(), "servers".to_owned()];
+    watching.extend(others.map(|cgroup| format!("--cgroup={}", cgroup.path().display())));
+    let watching: Vec<&str> = watching.iter().map(String::as_str).collect();
+    let (lab, records) = (&stack.lab, folder.join("records"));
+    let client = stack.client.near.node.cgroup();
+    let agents = [
+        Agent::start(lab, first, &records.join("servers"), &watching)?,
+        Agent::start(lab, client, &records.join("client"), &["--host", "client"])?,
+    ];
+    scenario.run(&stack, seconds, seed, &folder.join(ANSWERS))?;
+    for agent in agents {
+        agent.stop()?;
+    }
+    let log = fs::read_to_string(&stack.access_log)?;
+    let header = "status,request_time,upstream_response_time\n";
+    Ok(fs::write(
+        folder.join(ACCESS_LOG),
+        header.to_owned() + &log,
+    )?)
+}
