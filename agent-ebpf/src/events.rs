@@ -106,7 +106,8 @@ pub struct Transmit {
     /// The start of the qdisc's name, as `tc` prints it.
     pub qdisc: [u8; 8],
     pub end_seq: u32,
-    pub padding: u32,
+    /// Non-zero when the qdisc is one that may or may not shape, and it does.
+    pub has_rate: u32,
 }
 
 /// The application read, or peeked.
@@ -124,6 +125,16 @@ pub struct Read {
 pub struct Change {
     pub header: Header,
     pub state: TcpState,
+    /// For a connection that has just been accepted, what its listener saw; otherwise zero.
+    pub syns: Syns,
+}
+
+/// When a client's SYN first reached a listener, and when it last did.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Syns {
+    pub first_ns: u64,
+    pub last_ns: u64,
 }
 
 /// Fields of the kernel's `tcp_sock`, under their own names and units.

@@ -24,17 +24,22 @@ pub struct Description {
     pub path: &'static str,
     /// How many bytes the probe loads there.
     pub width: usize,
+    /// The module that has it, unless that is built in. Where it is not found, its offset is zero.
+    /// Only one module is looked in.
+    pub module: Option<&'static str>,
 }
 
 macro_rules! fields {
-    ($($field:ident = $structure:literal $path:literal $width:literal;)*) => {
+    (@module) => { None };
+    (@module $module:literal) => { Some($module) };
+    ($($field:ident = $structure:literal $path:literal $width:literal $(in $module:literal)?;)*) => {
         /// An index into [`Layout`].
         #[derive(Clone, Copy, Debug)]
         pub enum Field { $($field,)* }
 
         /// Every [`Field`], in order.
         pub const FIELDS: &[Description] = &[
-            $(Description { structure: $structure, path: $path, width: $width },)*
+            $(Description { structure: $structure, path: $path, width: $width, module: fields!(@module $($module)?) },)*
         ];
     };
 }
@@ -57,6 +62,7 @@ fields! {
     RemoteV6 = "sock" "__sk_common.skc_v6_daddr" 16;
     SocketNet = "sock" "__sk_common.skc_net.net" 8;
     SocketFile = "sock" "sk_socket" 8;
+    LockOwned = "sock" "sk_lock.owned" 4;
     ListenBacklog = "sock" "sk_max_ack_backlog" 4;
     SendBuffer = "sock" "sk_sndbuf" 4;
     SendQueued = "sock" "sk_wmem_queued" 4;
@@ -91,15 +97,20 @@ fields! {
     SkbData = "sk_buff" "data" 8;
     SkbLen = "sk_buff" "len" 4;
     SkbTransport = "sk_buff" "transport_header" 2;
+    SkbInnerTransport = "sk_buff" "inner_transport_header" 2;
     SkbQueue = "sk_buff" "queue_mapping" 2;
     SkbTstamp = "sk_buff" "tstamp" 8;
-    DeviceNet = "net_device" "nd_net.net" 8;
     DeviceQdisc = "net_device" "qdisc" 8;
     DeviceQueues = "net_device" "_tx" 8;
     QueueSize = "netdev_queue" "" 0;
     QueueQdisc = "netdev_queue" "qdisc" 8;
     QdiscOps = "Qdisc" "ops" 8;
     QdiscName = "Qdisc_ops" "id" 16;
+    QdiscOverlimits = "Qdisc" "qstats.overlimits" 4;
+    QdiscPrivate = "Qdisc" "privdata" 0;
+    NetemRate = "netem_sched_data" "rate" 8 in "sch_netem";
+    NetemDelay = "netem_sched_data" "latency" 8 in "sch_netem";
+    TaskFlags = "task_struct" "flags" 4;
     TaskPid = "task_struct" "tgid" 4;
     TaskLeader = "task_struct" "group_leader" 8;
     TaskName = "task_struct" "comm" 16;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use foldhash::HashMap;
 
 /// Container runtimes name a cgroup after the container's 64-digit id, and show the first 12.
 const CONTAINER_ID_LEN: usize = 64;
@@ -78,22 +79,22 @@ impl Cgroups {
         (fs::metadata(self.mount.join(path)).ok()?.ino() == id).then(|| format!("/{path}"))
     }
 
-    /// The path of cgroup `id`, by searching the whole tree.
-    pub fn search(&self, id: u64) -> Option<String> {
-        let mut folders = vec![(self.mount.clone(), fs::metadata(&self.mount).ok()?.ino())];
-        while let Some((folder, inode)) = folders.pop() {
-            if inode == id {
-                return Some(format!(
-                    "/{}",
-                    folder.strip_prefix(&self.mount).ok()?.display()
-                ));
-            }
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    /// The path of every cgroup, by its id.
+    pub fn walk(&self) -> HashMap<u64, String> {
+        let mut paths = HashMap::default();
+        let root = fs::metadata(&self.mount).map(|root| (PathBuf::new(), root.ino()));
+        let mut folders = Vec::from_iter(root);
+        while let Some((folder, id)) = folders.pop() {
+            paths.insert(id, format!("/{}", folder.display()));
+            let entries = fs::read_dir(self.mount.join(&folder))
+                .into_iter()
+                .flatten()
+                .flatten();
             let children =
                 entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            folders.extend(children.map(|entry| (entry.path(), entry.ino())));
+            folders.extend(children.map(|entry| (folder.join(entry.file_name()), entry.ino())));
         }
-        None
+        paths
     }
 }
 

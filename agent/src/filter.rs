@@ -6,10 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use narrows_telemetry::{
-    event::{Endpoints, Owner},
-    record::Role,
-};
+use narrows_telemetry::event::{Endpoints, Owner};
 
 use crate::{cgroups::Cgroups, cli::WatchOptions};
 
@@ -71,7 +68,7 @@ impl Filter {
             true => {
                 ports.contains(&endpoints.local.port()) || ports.contains(&endpoints.remote.port())
             }
-            false => ports.contains(&server_port(endpoints)),
+            false => ports.contains(&endpoints.server().port()),
         };
         let peer = endpoints.remote.ip();
         self.ports.admits(is_listed) && self.peers.admits(|range| range.contains(&peer))
@@ -83,12 +80,5 @@ impl Filter {
             excluded.any(|excluded| Path::new(path).starts_with(excluded))
         };
         !owner.cgroup.as_ref().is_some_and(is_within)
-    }
-}
-
-pub fn server_port(endpoints: &Endpoints) -> u16 {
-    match endpoints.role {
-        Role::Server => endpoints.local.port(),
-        Role::Client => endpoints.remote.port(),
     }
 }

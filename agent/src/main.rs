@@ -7,7 +7,6 @@
 //! └───────────── source ─────────────┘  └─ top
 //! ```
 
-mod calls;
 mod cgroups;
 mod cli;
 mod clock;

@@ -11,6 +11,7 @@ use narrows_telemetry::{
 
 use crate::{
     cgroups::{self, Cgroups},
+    clock,
     containers::{Containers, Names},
 };
 
@@ -19,11 +20,6 @@ const MAX_CACHED: usize = 8_192;
 
 /// Bounds the files read for each host record.
 const MAX_WATCHED_CGROUPS: usize = 256;
-
-/// Searching a large cgroup tree takes milliseconds, so it is rationed: one search
-/// this often, with up to this much time saved for a burst.
-const SEARCH_EVERY: Span = Span::millis(200);
-const SEARCH_SAVINGS: Span = Span::secs(2);
 
 /// The kubelet names a container just after it starts, so one with no name is looked up again.
 const RENAME_EVERY: Span = Span::secs(2);
@@ -40,7 +36,9 @@ pub struct Owners {
     known: HashMap<(u32, u32, u64, KernelName), Arc<Owner>>,
     users: HashMap<u32, String>,
     cgroup_paths: HashMap<u64, String>,
-    searched_at: Instant,
+    /// Every cgroup, as of when the tree was last walked.
+    tree: HashMap<u64, String>,
+    walked_at: Instant,
 }
 
 impl Owners {
@@ -54,7 +52,8 @@ impl Owners {
             known: HashMap::default(),
             users: HashMap::default(),
             cgroup_paths: HashMap::default(),
-            searched_at: Instant::default(),
+            tree: HashMap::default(),
+            walked_at: Instant::default(),
         }
     }
 
@@ -90,6 +89,7 @@ impl Owners {
             self.tidied_at = now;
             self.known.retain(|_, owner| Arc::strong_count(owner) > 1);
             self.users.clear();
+            (self.tree, self.walked_at) = Default::default();
             self.container_names.clear();
             self.cgroup_paths
                 .retain(|_, path| self.cgroups.folder_at(path).exists());
@@ -135,16 +135,14 @@ impl Owners {
         if let Some(path) = self.cgroup_paths.get(&id) {
             return Some(path.clone());
         }
-        let now = Instant(event.header.time_ns);
+        // A process's own path is no help from another cgroup or PID namespace.
         let path = self.cgroups.path_of_process(event.pid, id).or_else(|| {
-            if now - self.searched_at < SEARCH_EVERY {
-                return None;
+            // A walk takes milliseconds. One that began after the event has seen its cgroup, if any can.
+            if !self.tree.contains_key(&id) && self.walked_at < Instant(event.header.time_ns) {
+                self.walked_at = clock::now();
+                self.tree = self.cgroups.walk();
             }
-            self.searched_at = self
-                .searched_at
-                .max(Instant(now.0.saturating_sub(SEARCH_SAVINGS.0)))
-                + SEARCH_EVERY;
-            self.cgroups.search(id)
+            self.tree.get(&id).cloned()
         })?;
         self.cgroup_paths.insert(id, path.clone());
         Some(path)

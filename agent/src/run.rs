@@ -50,6 +50,17 @@ impl Sink for Outputs {
         self.store.add_records(records)
     }
 
+    fn wants_whole_rows(&self) -> bool {
+        self.metrics.is_some() || self.store.keeps_digests()
+    }
+
+    fn whole_rows(&mut self, records: &[Record]) {
+        if let Some(metrics) = &self.metrics {
+            metrics.count_whole(records);
+        }
+        self.store.digest(records);
+    }
+
     fn wants_events(&self) -> bool {
         self.store.keeps_events()
     }
@@ -121,7 +132,7 @@ impl Recorder {
 
     fn publish(&self) -> Result<()> {
         if let Some(metrics) = &self.outputs.metrics {
-            metrics.publish(self.status()?);
+            metrics.publish(self.status()?, self.source.waiting());
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Result;
 use log::info;
 use narrows_telemetry::{
-    assembler::Assembler,
+    assembler::{Assembler, Waiting},
     event::{Event, EventKind},
     record::Record,
     units::{Instant, Span},
@@ -45,7 +45,13 @@ const BLOCK_ROWS: usize = 1_024;
 
 /// Takes what a [`Source`] makes.
 pub trait Sink {
+    /// Rows as they are made. A slow RPC comes in pieces.
     fn rows(&mut self, records: &[Record]) -> Result<()>;
+
+    fn wants_whole_rows(&self) -> bool;
+
+    /// The same rows a second time, with each RPC's pieces put together.
+    fn whole_rows(&mut self, records: &[Record]);
 
     fn wants_events(&self) -> bool {
         false
@@ -83,24 +89,7 @@ pub struct Source {
     events: u64,
     /// The losses that open turns have been flagged for.
     flagged_losses: u64,
-    last_tick: Mark,
-}
-
-#[derive(Clone, Copy)]
-struct Mark {
-    at: Instant,
-    cpu: Duration,
-    events: u64,
-}
-
-impl Mark {
-    fn now(events: u64) -> Self {
-        Self {
-            at: clock::now(),
-            cpu: clock::cpu_used(),
-            events,
-        }
-    }
+    last_tick: Instant,
 }
 
 impl Source {
@@ -133,13 +122,13 @@ impl Source {
             rows: 0,
             events: 0,
             flagged_losses: 0,
-            last_tick: Mark::now(0),
+            last_tick: Instant::default(),
         })
     }
 
     pub fn attach(&mut self) -> Result<()> {
         self.assembler.set_clock_origin(clock::origin_ns());
-        self.last_tick = Mark::now(0);
+        self.last_tick = clock::now();
         self.probe.set_one_in(self.one_in)?;
         self.probe.attach(&self.watched)
     }
@@ -160,13 +149,17 @@ impl Source {
         &self.owners
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
+        self.assembler.waiting(self.last_tick)
+    }
+
     /// Waits a moment, and takes in what has happened. Twice a second it hands on
     /// every finished row, and says so.
     pub fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
         thread::sleep(POLL);
         let now = clock::now();
         self.drain(now, sink)?;
-        let is_tick = now - self.last_tick.at >= TICK;
+        let is_tick = now - self.last_tick >= TICK;
         if is_tick {
             self.tick(now, sink)?;
         }
@@ -201,6 +194,9 @@ impl Source {
 
     /// Takes in every event from before `now`.
     fn drain(&mut self, now: Instant, sink: &mut impl Sink) -> Result<()> {
+        if sink.wants_whole_rows() {
+            self.assembler.keep_whole_records();
+        }
         let is_plain = self.filter.admits_all() && !sink.wants_events();
         for ring in 0..self.probe.ring_count() {
             while let Some(stamped) = self.probe.next_event(ring, &mut self.owners, |event| {
@@ -230,11 +226,9 @@ impl Source {
         self.owners.tick(now);
         self.hand_on(sink)?;
 
-        let mark = Mark::now(self.events);
-        let last = std::mem::replace(&mut self.last_tick, mark);
+        let last = std::mem::replace(&mut self.last_tick, now);
         if let Some(sampler) = &mut self.sampler {
-            let elapsed = Duration::from_nanos((mark.at - last.at).0);
-            self.one_in = sampler.adjust(elapsed, mark.cpu - last.cpu, mark.events - last.events);
+            self.one_in = sampler.adjust(Duration::from_nanos((now - last).0));
             self.probe.set_one_in(self.one_in)?;
         }
         Ok(())
@@ -254,8 +248,19 @@ impl Source {
         let records = self.assembler.records();
         if !records.is_empty() {
             self.rows += records.len() as u64;
+            self.sampler
+                .iter_mut()
+                .for_each(|sampler| sampler.count(records));
             sink.rows(records)?;
             records.clear();
+        }
+        if let Some(whole) = self
+            .assembler
+            .whole_records()
+            .filter(|whole| !whole.is_empty())
+        {
+            sink.whole_rows(whole);
+            whole.clear();
         }
         Ok(())
     }
@@ -268,12 +273,7 @@ fn screen(event: &Event<'_>, filter: &Filter, assembler: &mut Assembler, sink: &
         EventKind::Open(endpoints) if !filter.admits(endpoints) => {}
         // A socket's process is known only once it reads or writes.
         EventKind::Owner(owner) if !filter.admits_owner(owner) => {
-            let finished = assembler.records().len();
-            assembler.observe(&Event {
-                kind: EventKind::Closed(None),
-                ..*event
-            });
-            assembler.records().truncate(finished);
+            assembler.forget(event.connection)
         }
         kind => {
             if sink.wants_events()

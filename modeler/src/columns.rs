@@ -8,7 +8,12 @@ use narrows_telemetry::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{cli::FitOptions, digests, stream::sample::BOOST};
+use crate::{
+    cli::FitOptions,
+    digests,
+    rows::{Budgets, LATENCY},
+    stream::sample::BOOST,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,7 +83,7 @@ impl Columns {
             metrics: Vec::new(),
             categories: categories.clone(),
             features: Vec::new(),
-            are_records: crate::rows::Budgets::of(table).is_present(),
+            are_records: Budgets::of(table).is_present(),
             are_digests: digests::are_in(table),
         };
         for (name, column) in table.columns() {
@@ -125,7 +130,7 @@ impl Columns {
             .metrics
             .iter()
             .filter(|(_, kind)| *kind == Kind::Latency);
-        best_latency(latencies.map(|(name, _)| name.as_str()))
+        best_latency(latencies.map(|(name, _)| name.as_str()), self.are_records)
     }
 }
 
@@ -135,14 +140,21 @@ pub fn likely_latency(table: &Table) -> Option<&str> {
     let latencies = columns
         .iter()
         .filter(|(name, column)| guess(name, column, false) == Kind::Latency);
-    best_latency(latencies.map(|&(name, _)| name))
+    best_latency(
+        latencies.map(|&(name, _)| name),
+        Budgets::of(table).is_present(),
+    )
 }
 
-fn best_latency<'a>(mut names: impl Iterator<Item = &'a str> + Clone) -> Option<&'a str> {
+fn best_latency<'a>(
+    mut names: impl Iterator<Item = &'a str> + Clone,
+    are_records: bool,
+) -> Option<&'a str> {
     let has_word = |name: &str, wanted: &str| words(name).iter().any(|word| word == wanted);
     let by_word = |wanted: &str| names.clone().find(|name| has_word(name, wanted));
     let best = ["duration", "latency", "rtt"].into_iter().find_map(by_word);
-    best.or(names.next())
+    let own = names.clone().find(|&name| are_records && name == LATENCY);
+    own.or(best).or(names.next())
 }
 
 /// The table's own spelling of a column that the user named.

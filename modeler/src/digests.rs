@@ -1,17 +1,17 @@
 //! Digests as rows of a table: means under the metrics' own names, and percentiles beside them.
 
 use narrows_telemetry::{
-    digest::{self, Digest, Layout},
+    digest::{self, Digest, Layout, TDigest},
     schema::{self, ColumnSpec},
     table::{Column, Table},
 };
 
-use crate::rows::Cells;
+use crate::rows::{Cells, LATENCY};
 
 /// Every metric has these, and they are the candidate features (thesis, Table 6.4).
 pub const FEATURE_PERCENTILES: [u8; 3] = [25, 75, 95];
 
-/// The duration has all of these, so that the percentiles of many digests together can be told.
+/// The latency and the duration have all of these, so that the percentiles of many digests together can be told.
 const DURATION_PERCENTILES: [u8; 30] = [
     0, 1, 5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 65, 70, 75, 80, 85, 90, 91, 92, 93, 94,
     95, 96, 97, 98, 99, 100,
@@ -24,13 +24,18 @@ const STEPS_PER_PERCENT: u32 = 2;
 
 pub fn tabulate(layout: &Layout, digests: &[Digest]) -> Table {
     let mut table = digest::tabulate(layout, digests, &FEATURE_PERCENTILES);
-    if let Some(metric) = layout.metric(DURATION) {
+    for name in [DURATION, LATENCY] {
+        let Some(metric) = layout.metric_or_stand_in(name) else {
+            continue;
+        };
+        let floats = |get: &dyn Fn(&TDigest) -> Option<f64>| {
+            let values = digests.iter().map(|digest| get(&digest.metrics[metric]));
+            Column::Float(values.map(|value| value.unwrap_or(f64::NAN)).collect())
+        };
+        table.set(name, floats(&TDigest::mean));
         for percentile in DURATION_PERCENTILES {
-            let values = digests
-                .iter()
-                .map(|digest| digest.metrics[metric].quantile(f64::from(percentile) / 100.0));
-            let column = Column::Float(values.map(|value| value.unwrap_or(f64::NAN)).collect());
-            table.set(&digest::percentile_column(DURATION, percentile), column);
+            let column = floats(&|values| values.quantile(f64::from(percentile) / 100.0));
+            table.set(&digest::percentile_column(name, percentile), column);
         }
     }
     table
@@ -50,17 +55,20 @@ pub fn percentile_of(column: &str) -> Option<(&'static ColumnSpec, u8)> {
     Some((schema::column(metric)?, percentile))
 }
 
-/// The durations of the RPCs behind each digest.
+/// The latencies of the RPCs behind each digest.
 pub struct Durations<'a>([Cells<'a>; DURATION_PERCENTILES.len()]);
 
 impl<'a> Durations<'a> {
     pub fn of(table: &'a Table) -> Option<Self> {
-        let cells = DURATION_PERCENTILES
-            .map(|percentile| Cells::of(table, &digest::percentile_column(DURATION, percentile)));
-        cells
-            .iter()
-            .all(|cells| cells.is_present())
-            .then_some(Self(cells))
+        // A table that an earlier release wrote has only the durations.
+        [LATENCY, DURATION].into_iter().find_map(|metric| {
+            let cells = DURATION_PERCENTILES
+                .map(|percentile| Cells::of(table, &digest::percentile_column(metric, percentile)));
+            cells
+                .iter()
+                .all(|cells| cells.is_present())
+                .then_some(Self(cells))
+        })
     }
 
     /// Values and the share of the RPCs that each stands for, spread evenly in the logarithm between percentiles.

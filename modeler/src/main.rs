@@ -24,9 +24,9 @@ mod present;
 mod report;
 mod rows;
 mod sql;
-mod stitch;
 mod stream;
 mod traffic;
+mod upgrade;
 mod whatif;
 
 use std::process::ExitCode;

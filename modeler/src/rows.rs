@@ -3,9 +3,25 @@
 use anyhow::{Result, bail};
 use narrows_telemetry::{
     budget::Constraint,
-    record::{Flags, Kind, Outcome, Role, SizeClass},
+    record::{self, Flags, Kind, Outcome, Role},
     table::{Column, Table, Value},
 };
+
+/// What the caller waited.
+pub const LATENCY: &str = "latency_us";
+
+/// Whether a column is the one that records' latency is told by. Models of earlier releases have the duration.
+pub fn is_own_latency(column: &str) -> bool {
+    column == LATENCY || column == "duration_us"
+}
+
+/// The latency of records, or the duration of a table that has only that.
+pub fn latency_column(table: &Table) -> &'static str {
+    match table.column(LATENCY).is_some() && Budgets::of(table).is_present() {
+        true => LATENCY,
+        false => "duration_us",
+    }
+}
 
 /// A column, which reads as null if it is absent.
 #[derive(Clone, Copy)]
@@ -33,24 +49,62 @@ impl<'a> Cells<'a> {
     }
 }
 
-/// The nine columns of the time budget.
+/// The nine columns of the time budget, and the nine of the set-up before it.
 #[derive(Clone, Copy)]
-pub struct Budgets<'a>([Cells<'a>; Constraint::COUNT]);
+pub struct Budgets<'a> {
+    budget: [Cells<'a>; Constraint::COUNT],
+    setup: [Cells<'a>; Constraint::COUNT],
+}
+
+/// Microseconds by constraint.
+pub type Parts = [f64; Constraint::COUNT];
 
 impl<'a> Budgets<'a> {
     pub fn of(table: &'a Table) -> Self {
-        Self(Constraint::ALL.map(|constraint| Cells::of(table, &constraint.column())))
+        let cells = |name: fn(Constraint) -> String| {
+            Constraint::ALL.map(|constraint| Cells::of(table, &name(constraint)))
+        };
+        Self {
+            budget: cells(Constraint::column),
+            setup: cells(Constraint::setup_column),
+        }
     }
 
     pub fn is_present(&self) -> bool {
-        self.0.iter().any(|cells| cells.is_present())
+        self.budget.iter().any(|cells| cells.is_present())
     }
 
-    /// In microseconds.
-    pub fn parts(&self, row: usize) -> [f64; Constraint::COUNT] {
-        self.0
-            .map(|cells| cells.number(row).unwrap_or_default().max(0.0))
+    /// Of the duration.
+    pub fn parts(&self, row: usize) -> Parts {
+        Self::read(&self.budget, row)
     }
+
+    pub fn setup(&self, row: usize) -> Parts {
+        Self::read(&self.setup, row)
+    }
+
+    /// Of the latency.
+    pub fn with_setup(&self, row: usize) -> Parts {
+        add(self.parts(row), self.setup(row))
+    }
+
+    /// What a row is named after in a blob. Every new connection pays for a round
+    /// trip or two, so its set-up counts only if it took longer than the RPC itself.
+    pub fn telling(&self, row: usize) -> Parts {
+        let (parts, setup) = (self.parts(row), self.setup(row));
+        match setup.iter().sum::<f64>() > parts.iter().sum() {
+            true => add(parts, setup),
+            false => parts,
+        }
+    }
+
+    fn read(cells: &[Cells<'a>; Constraint::COUNT], row: usize) -> Parts {
+        cells.map(|cells| cells.number(row).unwrap_or_default().max(0.0))
+    }
+}
+
+fn add(one: Parts, other: Parts) -> Parts {
+    std::array::from_fn(|index| one[index] + other[index])
 }
 
 /// Takes some rows out of a table, and keeps the others in order.
@@ -62,46 +116,6 @@ pub fn remove(table: &mut Table, rows: &[usize]) {
     rows.iter().for_each(|&row| is_kept[row] = false);
     let kept: Vec<usize> = (0..table.rows()).filter(|&row| is_kept[row]).collect();
     table.keep(&kept);
-}
-
-/// Sets a cell, if the table has that column.
-pub fn put(table: &mut Table, name: &str, row: usize, value: Value<'_>) {
-    if let Some(column) = table.column_mut(name) {
-        column.put(row, value);
-    }
-}
-
-/// Recomputes the columns that follow from the sizes and budgets of some rows.
-pub fn rederive(table: &mut Table, rows: &[usize]) {
-    let names = [
-        "request_bytes",
-        "response_bytes",
-        "request_transfer_us",
-        "transfer_latency_us",
-    ];
-    let (cells, budgets) = (names.map(|name| Cells::of(table, name)), Budgets::of(table));
-    let derive = |&row: &usize| {
-        let [request, response, request_us, response_us] =
-            cells.map(|cells| cells.number(row).unwrap_or_default());
-        let moving_us = request_us + response_us;
-        let throughput = (moving_us > 0.0).then(|| (8e6 * (request + response) / moving_us) as i64);
-        (
-            throughput,
-            SizeClass::of(request as u64, response as u64),
-            Constraint::leading(&budgets.parts(row)),
-        )
-    };
-    let derived: Vec<_> = rows.iter().map(derive).collect();
-    for (&row, (throughput, size_class, constraint)) in rows.iter().zip(derived) {
-        put(
-            table,
-            "throughput_bps",
-            row,
-            throughput.map_or(Value::Null, Value::Int),
-        );
-        put(table, "size_class", row, Value::Text(size_class.name()));
-        put(table, "constraint", row, Value::Text(constraint.name()));
-    }
 }
 
 /// How many RPCs each row stands for. A row without a weight stands for itself.
@@ -126,6 +140,7 @@ pub struct Sorts<'a> {
     kind: Cells<'a>,
     outcome: Cells<'a>,
     flags: Cells<'a>,
+    latency: Cells<'a>,
 }
 
 impl<'a> Sorts<'a> {
@@ -137,6 +152,7 @@ impl<'a> Sorts<'a> {
             kind,
             outcome,
             flags,
+            latency: Cells::of(table, latency_column(table)),
         }
     }
 
@@ -159,10 +175,32 @@ impl<'a> Sorts<'a> {
     }
 
     pub fn has_failed(&self, row: usize) -> bool {
-        let failures = [Outcome::Reset, Outcome::Unanswered, Outcome::ConnectFailed];
-        self.outcome
-            .text(row)
-            .is_some_and(|outcome| failures.iter().any(|failure| failure.name() == outcome))
+        let outcome = self.outcome.text(row);
+        outcome.is_some_and(|outcome| Outcome::FAILURES.map(Outcome::name).contains(&outcome))
+    }
+
+    /// Whether its latency belongs in percentiles: it was answered, given up, or is still waiting.
+    pub fn is_timed(&self, row: usize) -> bool {
+        let is_slow = || {
+            record::is_slow_failure(
+                self.flags(row),
+                self.latency.number(row).unwrap_or_default(),
+            )
+        };
+        self.is_plain(row) && (!self.has_failed(row) || is_slow())
+    }
+
+    /// Its part of all the time that was waited, in microseconds. A row of set-up has none: that is its first RPC's.
+    pub fn time_us(&self, row: usize) -> f64 {
+        let latency = self
+            .latency
+            .number(row)
+            .filter(|_| !self.flags(row).contains(Flags::SETUP));
+        latency.unwrap_or_default().max(0.0)
+    }
+
+    pub fn have_time(&self) -> bool {
+        self.latency.is_present()
     }
 }
 

@@ -1,11 +1,24 @@
 //! The time budget: each instant of an RPC is charged to exactly one constraint.
 
-use std::{fmt, ops::Index};
+use std::{
+    fmt,
+    ops::{AddAssign, Index},
+};
 
 use crate::units::Span;
 
 /// Rises when a change to the rules would charge the same events differently.
-pub const RULES_VERSION: u32 = 2;
+/// `tests/rules.rs` fails until it has.
+pub const RULES_VERSION: u32 = 3;
+
+/// Round trips that have been longer than before, and all alike, for this long have taken another route.
+pub const NEW_ROUTE_AFTER: Span = Span::secs(10);
+
+/// Whether two round trips differ by no more than those of an empty path do.
+pub fn is_alike(one: Span, other: Span) -> bool {
+    const JITTER: Span = Span::micros(300);
+    one.max(other) - one.min(other) <= JITTER + Span(one.min(other).0 / 10)
+}
 
 /// Whether one round trip's excess over the path's minimum was spent in a queue. It
 /// must pass a quarter of that minimum, plus what an idle host takes to wake and answer.
@@ -69,6 +82,11 @@ impl Constraint {
     /// The column of this constraint's time over the whole RPC.
     pub fn column(self) -> String {
         format!("budget_{}_us", self.name().replace('-', "_"))
+    }
+
+    /// The column of this constraint's time in the connect and the set-up before an RPC.
+    pub fn setup_column(self) -> String {
+        format!("setup_{}_us", self.name().replace('-', "_"))
     }
 
     /// The column of this constraint's time in one phase.
@@ -160,6 +178,71 @@ impl Budget {
 
     pub fn constraint(&self) -> Constraint {
         Constraint::leading(&self.totals)
+    }
+
+    pub fn waits(&self) -> Waits {
+        Waits(self.totals)
+    }
+
+    /// The rate at which `bytes` moved in the request and response phases.
+    pub(crate) fn throughput_bps(&self, bytes: u64) -> Option<u64> {
+        let moving_us = self.phase_us(Phase::Request) + self.phase_us(Phase::Response);
+        let bps = (u128::from(bytes) * 8_000_000).checked_div(moving_us.into())?;
+        bps.try_into().ok()
+    }
+}
+
+impl AddAssign<&Self> for Budget {
+    fn add_assign(&mut self, other: &Self) {
+        let parts = self
+            .phases
+            .iter_mut()
+            .flatten()
+            .zip(other.phases.iter().flatten());
+        parts.for_each(|(sum, part)| *sum = sum.saturating_add(*part));
+        let totals = self.totals.iter_mut().zip(other.totals);
+        totals.for_each(|(sum, part)| *sum += part);
+    }
+}
+
+/// Microseconds by constraint, in the order of [`Constraint::ALL`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Waits(pub [u64; Constraint::COUNT]);
+
+impl Waits {
+    pub fn total_us(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub(crate) fn add(&mut self, constraint: Constraint, micros: u64) {
+        self.0[constraint as usize] += micros;
+    }
+
+    /// Cut down to at most `room_us`. The network's part gives way first.
+    pub(crate) fn within(mut self, room_us: u64) -> Self {
+        let mut excess = self.total_us().saturating_sub(room_us);
+        for part in self.0.iter_mut().rev() {
+            let taken = excess.min(*part);
+            (*part, excess) = (*part - taken, excess - taken);
+        }
+        self
+    }
+}
+
+impl AddAssign for Waits {
+    fn add_assign(&mut self, other: Self) {
+        self.0
+            .iter_mut()
+            .zip(other.0)
+            .for_each(|(sum, part)| *sum += part);
+    }
+}
+
+impl Index<Constraint> for Waits {
+    type Output = u64;
+
+    fn index(&self, constraint: Constraint) -> &u64 {
+        &self.0[constraint as usize]
     }
 }
 

@@ -91,6 +91,13 @@ impl Endpoints {
     pub(crate) fn destination(&self) -> (Option<u32>, IpAddr, IpAddr) {
         (self.netns, self.local.ip(), self.remote.ip())
     }
+
+    pub fn server(&self) -> SocketAddr {
+        match self.role {
+            Role::Server => self.local,
+            Role::Client => self.remote,
+        }
+    }
 }
 
 /// The process that holds a socket.
@@ -141,6 +148,9 @@ pub struct TcpOptions {
     pub has_timestamps: bool,
     sack_count: u8,
     sack: [(Seq, Seq); 4],
+    /// A capture's snap length cut some of them off. Traces are never cut.
+    #[serde(skip)]
+    pub is_cut: bool,
 }
 
 impl TcpOptions {
@@ -249,10 +259,11 @@ pub enum Qdisc {
 }
 
 impl Qdisc {
-    /// From the name that `tc` uses, which may be padded with zeros.
+    /// From the name that `tc` uses, which may be padded with zeros. cake and netem
+    /// shape only when given a rate, which their names do not say.
     pub fn named(name: &[u8]) -> Self {
         match name.split(|&byte| byte == 0).next().unwrap_or_default() {
-            b"tbf" | b"htb" | b"hfsc" | b"cake" | b"cbq" | b"cbs" | b"netem" => Self::Shaper,
+            b"tbf" | b"htb" | b"hfsc" | b"cbq" | b"cbs" => Self::Shaper,
             b"fq" => Self::Pacer,
             _ => Self::Queue,
         }

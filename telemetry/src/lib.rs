@@ -23,6 +23,8 @@ pub mod event;
 pub mod file;
 pub mod record;
 pub mod schema;
+pub mod stitch;
+pub mod support;
 pub mod table;
 pub mod trace;
 pub mod units;

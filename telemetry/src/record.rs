@@ -8,7 +8,7 @@ use std::{fmt, sync::Arc};
 use bitflags::bitflags;
 
 use crate::{
-    budget::Budget,
+    budget::{Budget, Waits},
     event::{Endpoints, KernelName, Owner},
     units::Seq,
 };
@@ -33,7 +33,44 @@ pub struct Record {
     pub dscp: Option<u8>,
     pub congestion_control: Option<KernelName>,
     pub budget: Budget,
+    /// The connect and the set-up that went before, on a connection's first RPC.
+    pub setup: Waits,
     pub metrics: Metrics,
+}
+
+impl Record {
+    /// What the caller waited.
+    pub fn latency_us(&self) -> u64 {
+        self.budget.duration_us() + self.setup.total_us()
+    }
+
+    /// The latency by constraint. A row of set-up has none: its time is its first RPC's.
+    pub fn waits(&self) -> Waits {
+        let mut waits = self.setup;
+        if !self.flags.contains(Flags::SETUP) {
+            waits += self.budget.waits();
+        }
+        waits
+    }
+
+    /// Only these feed counts and latency percentiles.
+    pub fn is_plain(&self) -> bool {
+        self.kind == Kind::Rpc && !self.flags.contains(Flags::SETUP)
+    }
+
+    /// Whether its latency belongs in percentiles.
+    pub fn is_timed(&self) -> bool {
+        self.is_plain()
+            && (!self.outcome.is_failure() || is_slow_failure(self.flags, self.latency_us() as f64))
+    }
+}
+
+/// A failure that took this long kept its caller waiting, whoever ended it.
+pub const SLOW_FAILURE_US: f64 = 1e6;
+
+/// Whether a failed RPC counts with its time. A quick refusal must not look like better latency.
+pub fn is_slow_failure(flags: Flags, latency_us: f64) -> bool {
+    flags.contains(Flags::GAVE_UP) || latency_us >= SLOW_FAILURE_US
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -147,6 +184,14 @@ named! {
     }
 }
 
+impl Outcome {
+    pub const FAILURES: [Self; 3] = [Self::Reset, Self::Unanswered, Self::ConnectFailed];
+
+    pub fn is_failure(self) -> bool {
+        Self::FAILURES.contains(&self)
+    }
+}
+
 named! {
     /// By the larger of request and response (thesis, Table 7.1).
     SizeClass {
@@ -177,17 +222,23 @@ bitflags! {
         const EVENTS_LOST = 1 << 2;
         /// A greeting, or part of a TLS handshake or shutdown.
         const SETUP = 1 << 3;
+        /// It failed because the client stopped waiting, or the connection timed out.
+        const GAVE_UP = 1 << 4;
+        /// A capture's snap length cut off TCP options, so windows or SACKs are unknown.
+        const OPTIONS_CUT = 1 << 5;
     }
 }
 
 impl Flags {
     /// Separates the names in the `flags` column.
     pub const SEPARATOR: &str = "|";
-    pub const NAMES: [(Self, &str); 4] = [
+    pub const NAMES: [(Self, &str); 6] = [
         (Self::MIDSTREAM, "midstream"),
         (Self::ROLE_GUESSED, "role-guessed"),
         (Self::EVENTS_LOST, "events-lost"),
         (Self::SETUP, "setup"),
+        (Self::GAVE_UP, "gave-up"),
+        (Self::OPTIONS_CUT, "options-cut"),
     ];
 
     /// Reads the `flags` column, passing over names from a later release.

@@ -3,6 +3,7 @@
 
 use std::{fmt::Display, hash::Hash, sync::LazyLock};
 
+pub use crate::stitch::ADDITIVE;
 use crate::{
     budget::{Constraint, Phase},
     event::Owner,
@@ -69,27 +70,11 @@ pub fn column(name: &str) -> Option<&'static ColumnSpec> {
     columns().iter().find(|spec| spec.name == name)
 }
 
-/// These add up over the pieces of a turn, as the budget does. Other metrics come from the longest piece.
-pub const ADDITIVE: &[&str] = &[
-    "request_bytes",
-    "response_bytes",
-    "duration_us",
-    "request_transfer_us",
-    "service_time_us",
-    "transfer_latency_us",
-    "tcp_queueing_latency_us",
-    "pacing_latency_us",
-    "rate_limit_latency_us",
-    "peer_window_latency_us",
-    "recovery_latency_us",
-    "send_buffer_latency_us",
-    "retransmitted_packets",
-    "delivered_packets",
-    "ce_marked_packets",
-];
-
 /// What a table of flows may call its column of times.
 pub const TIME_NAMES: [&str; 4] = ["start", "time", "timestamp", "ts"];
+
+/// The column that says which version of the rules charged a row's time.
+pub const RULES: &str = "rules_version";
 
 /// Starts the names under which a joined row keeps the client's categories.
 pub const PEER_PREFIX: &str = "peer_";
@@ -148,9 +133,10 @@ impl Schema {
         self.text("size_class", Category, "By the larger message: `small` to 8 KiB, `medium` to 256 KiB, then `large`.",
             |row| Some(SizeClass::of(row.request_bytes, row.response_bytes)));
         self.int("duration_us", Delay, "From the request's first byte to the delivery of the response's last.", |row| Some(row.budget.duration_us()));
+        self.int("latency_us", Delay, "What the caller waited: the duration and, on a connection's first RPC, the connect and the set-up.", |row| Some(row.latency_us()));
         self.text("constraint", Budget, "The largest part of the time budget.", |row| Some(row.budget.constraint()));
         self.int("weight", Identity, "How many RPCs this sampled row stands for.", |row| Some(row.weight));
-        self.text("flags", Identity, "Any of `midstream`, `role-guessed`, `events-lost` and `setup`, joined by a vertical bar.", |row| Some(row.flags));
+        self.text("flags", Identity, "Any of `midstream`, `role-guessed`, `events-lost`, `setup`, `gave-up` and `options-cut`, joined by a vertical bar.", |row| Some(row.flags));
     }
 
     fn identity(&mut self) {
@@ -162,6 +148,7 @@ impl Schema {
         self.int("piece", Identity, "The row's position in a turn that was written in pieces, from 0.", |row| Some(row.piece));
         self.int("request_seq", Identity, "The raw sequence number of the request's first byte.", |row| Some(row.request_seq.0));
         self.int("response_seq", Identity, "The raw sequence number of the response's first byte.", |row| Some(row.response_seq.0));
+        self.add(RULES, Identity, "The version of the rules that charged the row's time, from its file's header.", None);
     }
 
     fn categories(&mut self) {
@@ -234,10 +221,15 @@ impl Schema {
                 "Time charged to one constraint. The nine sum to `duration_us`.",
                 ints(move |row| Some(row.budget[constraint])));
         }
+        for constraint in Constraint::ALL {
+            self.add_in("setup_CONSTRAINT_us", constraint.setup_column(), Purpose::Budget,
+                "The same for the connect and the set-up. The nine sum to `latency_us` less `duration_us`.",
+                ints(move |row| Some(row.setup[constraint])));
+        }
         for phase in Phase::ALL {
             for constraint in Constraint::ALL {
                 self.add_in("phase_PHASE_CONSTRAINT_us", constraint.phase_column(phase), Purpose::Budget,
-                    "The same within the `request`, `service` or `response` phase.",
+                    "The budget within the `request`, `service` or `response` phase.",
                     ints(move |row| Some(row.budget.in_phase(phase, constraint))));
             }
         }

@@ -1,5 +1,5 @@
-//! The application's reads and writes. Both hooks run inside its system call,
-//! so they also tell who owns the socket.
+//! The application's reads and writes. Inside its system call, they also tell
+//! who owns the socket.
 
 use core::ffi::c_void;
 
@@ -33,7 +33,10 @@ fn read(sock: Object) -> Option<()> {
     let socket = Socket::unless_quiet(sock).filter(|socket| socket.weight != 0)?;
     let tcp = sock.as_tcp()?;
     let now = emit::introduce(socket, tcp, sock);
-    emit::owner(socket, now);
+    // iSCSI and sockmap read in softirq, on top of whatever was running. A process holds the lock.
+    if tcp.get::<u32>(Field::LockOwned) != 0 {
+        emit::owner(socket, now);
+    }
     emit::event(socket, kind::READ, now, |read: &mut Read, header| {
         read.header = header;
         read.copied_seq = tcp.get(Field::CopiedSeq);

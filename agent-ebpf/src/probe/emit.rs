@@ -142,7 +142,9 @@ fn map_ipv4(address: u32, into: &mut [u8; 16]) {
 pub fn owner(socket: &mut Socket, now: u64) {
     let task = Object::current_task();
     let pid: u32 = task.get(Field::TaskPid);
-    if pid == socket.owner_pid {
+    // A work queue's thread reads and writes for anybody.
+    const PF_WQ_WORKER: u32 = 0x20;
+    if pid == socket.owner_pid || task.get::<u32>(Field::TaskFlags) & PF_WQ_WORKER != 0 {
         return;
     }
     let named = event(socket, kind::OWNER, now, |owner: &mut Owner, header| {

@@ -13,7 +13,8 @@ const MAX_EXTENSION_HEADERS: usize = 6;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct TcpHeader {
-    ports: u32,
+    pub source: u16,
+    pub destination: u16,
     seq: u32,
     ack: u32,
     data_offset: u8,
@@ -23,7 +24,23 @@ pub struct TcpHeader {
 
 impl TcpHeader {
     pub const FIXED_LEN: u32 = 20;
+    pub const FIN: u8 = 0x01;
     pub const SYN: u8 = 0x02;
+    pub const ACK: u8 = 0x10;
+
+    /// One with no ports or options, and the widest window.
+    #[inline(always)]
+    pub fn made_up(seq: u32, ack: u32, flags: u8) -> Self {
+        Self {
+            source: 0,
+            destination: 0,
+            seq: seq.to_be(),
+            ack: ack.to_be(),
+            data_offset: 0,
+            flags,
+            window: u16::MAX,
+        }
+    }
 
     #[inline(always)]
     pub fn seq(&self) -> u32 {
@@ -53,27 +70,38 @@ pub struct Headers {
     pub traffic_class: u8,
 }
 
+pub enum Parsed {
+    Tcp(Headers),
+    /// Another protocol wraps it, such as ESP.
+    Wrapped {
+        traffic_class: u8,
+    },
+}
+
 #[inline(always)]
-pub fn parse(packet: &SkBuffContext) -> Option<Headers> {
-    let start: [u8; 8] = load(packet, 0)?;
-    let (tcp_offset, traffic_class) = if start[0] >> 4 == 4 {
-        (u32::from(start[0] & 0x0f) * 4, start[1])
+pub fn parse(packet: &SkBuffContext) -> Option<Parsed> {
+    let start: [u8; 12] = load(packet, 0)?;
+    let ((protocol, tcp_offset), traffic_class) = if start[0] >> 4 == 4 {
+        ((start[9], u32::from(start[0] & 0x0f) * 4), start[1])
     } else {
         let traffic_class = (start[0] << 4) | (start[1] >> 4);
         (skip_extensions(packet, start[6])?, traffic_class)
     };
+    if protocol != TCP {
+        return Some(Parsed::Wrapped { traffic_class });
+    }
     let tcp: TcpHeader = match tcp_offset {
         IPV4_LEN => load(packet, IPV4_LEN)?,
         IPV6_LEN => load(packet, IPV6_LEN)?,
         _ => packet.load(tcp_offset as usize).ok()?,
     };
-    Some(Headers {
+    Some(Parsed::Tcp(Headers {
         tcp,
         tcp_offset,
         // The IP length field is zero in packets over 64 kB, so use the buffer's.
         payload_len: packet.len().saturating_sub(tcp_offset + tcp.len()),
         traffic_class,
-    })
+    }))
 }
 
 /// Reads at a constant offset without a helper call. TCP keeps a packet's
@@ -88,14 +116,21 @@ fn load<T: Copy>(packet: &SkBuffContext, offset: u32) -> Option<T> {
         .then(|| unsafe { (start as *const T).read() })
 }
 
+/// The protocol after any extension headers, and its offset.
 #[inline(always)]
-fn skip_extensions(packet: &SkBuffContext, mut next: u8) -> Option<u32> {
+fn skip_extensions(packet: &SkBuffContext, mut next: u8) -> Option<(u8, u32)> {
+    const HOP_BY_HOP: u8 = 0;
+    const ROUTING: u8 = 43;
+    const DESTINATION: u8 = 60;
     const FRAGMENT: u8 = 44;
     const AUTHENTICATION: u8 = 51;
     let mut offset = IPV6_LEN;
     for _ in 0..MAX_EXTENSION_HEADERS {
-        if next == TCP {
-            return Some(offset);
+        if !matches!(
+            next,
+            HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION
+        ) {
+            return Some((next, offset));
         }
         let [following, length]: [u8; 2] = packet.load(offset as usize).ok()?;
         offset += match next {

@@ -3,11 +3,12 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use narrows_agent_ebpf::events::{Change, kind, tcp_state};
+use narrows_agent_ebpf::events::{Change, Syns, kind, tcp_state};
 
 use crate::{
     emit,
     kernel::Object,
+    listener,
     socket::{Origin, Socket},
 };
 
@@ -37,8 +38,15 @@ fn change(sock: Object, kind: u8) -> Option<()> {
     if socket.weight != 0 || (closing && socket.described_ns != 0) {
         let now = emit::introduce(socket, tcp, sock);
         let wire_seq = socket.wire_seq;
+        let syns = (socket.is_server && !closing)
+            .then(|| listener::take(tcp))
+            .flatten();
         emit::event(socket, kind, now, |change: &mut Change, header| {
             change.header = header;
+            change.syns = syns.unwrap_or(Syns {
+                first_ns: 0,
+                last_ns: 0,
+            });
             emit::snapshot(tcp, wire_seq, &mut change.state);
         });
     }

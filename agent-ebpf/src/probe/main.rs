@@ -9,9 +9,11 @@
 
 mod application;
 mod emit;
+mod encrypted;
 mod headers;
 mod kernel;
 mod lifecycle;
+mod listener;
 mod packets;
 mod qdisc;
 mod quiet;

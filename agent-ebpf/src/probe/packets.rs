@@ -11,9 +11,10 @@ use narrows_agent_ebpf::{
 };
 
 use crate::{
-    emit,
-    headers::{self, Headers, TcpHeader},
+    emit, encrypted,
+    headers::{self, Headers, Parsed, TcpHeader},
     kernel::Object,
+    listener,
     quiet::{Reason, Slot},
     socket::{Origin, Socket},
 };
@@ -48,12 +49,12 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
     if unsampled && outgoing {
         return None;
     }
-    let Some(headers) = headers::parse(packet) else {
+    let Some(parsed) = headers::parse(packet) else {
         emit::count(Loss::Unparsed);
         Socket::marked(tcp)?.lost_event = true;
         return None;
     };
-    if unsampled && headers.payload_len == 0 {
+    if unsampled && matches!(&parsed, Parsed::Tcp(headers) if headers.payload_len == 0) {
         return None;
     }
     let Some(socket) = Socket::mark(tcp) else {
@@ -61,8 +62,22 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         return None;
     };
     if !socket.tracked {
-        meet(packet, tcp, socket)?;
+        meet(packet, &parsed, tcp, socket)?;
     }
+    let headers = match parsed {
+        Parsed::Tcp(headers) => {
+            if outgoing && !socket.sends_plainly {
+                socket.sends_plainly = true;
+            }
+            headers
+        }
+        // A tunnel may bring a segment by a second time.
+        Parsed::Wrapped { .. } if socket.sends_plainly || !outgoing => return None,
+        Parsed::Wrapped { traffic_class } => {
+            socket.encrypted_mss = tcp.get::<u32>(Field::MssCache) as u16;
+            encrypted::headers(packet.len(), traffic_class, tcp, socket)
+        }
+    };
 
     let toward_server = outgoing != socket.is_server;
     let was_sampled = socket.weight != 0;
@@ -79,7 +94,7 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
             Field::RcvNxt
         });
         if (end_seq.wrapping_sub(next) as i32) > 0 {
-            socket.saw_request(next, headers.tcp.ack());
+            socket.saw_request(next, headers.tcp.ack(), headers.payload_len);
         }
     }
     if socket.weight == 0 && socket.is_server && !outgoing {
@@ -106,16 +121,22 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         if (end_seq.wrapping_sub(socket.sent_seq) as i32) > 0 {
             socket.sent_seq = end_seq;
         }
+        socket.skip_missed_exits(tcp.get(Field::SndUna));
     }
     Some(())
 }
 
 /// Starts to track a socket on its first packet, unless it is a listener or has ended.
 #[inline(always)]
-fn meet(packet: &SkBuffContext, tcp: Object, socket: &mut Socket) -> Option<()> {
+fn meet(packet: &SkBuffContext, parsed: &Parsed, tcp: Object, socket: &mut Socket) -> Option<()> {
     match tcp.bits(Field::State) {
         tcp_state::LISTEN => {
             socket.from_listener = true;
+            if let Parsed::Tcp(headers) = parsed
+                && headers.tcp.flags & (TcpHeader::SYN | TcpHeader::ACK) == TcpHeader::SYN
+            {
+                listener::note(&headers.tcp);
+            }
             return None;
         }
         tcp_state::CLOSE => return None,

@@ -1,6 +1,6 @@
 //! What the probe remembers about a socket, and which of its turns it samples.
 
-use core::ptr;
+use core::{ops::Range, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_SK_STORAGE},
@@ -28,6 +28,13 @@ static SETTINGS: Settings = Settings {
 /// and zero pauses the probe.
 #[btf_map]
 static ONE_IN: Array<u32, 1> = Array::new();
+
+/// A connection's first turns are sampled together, since only together do they show which are
+/// set-up and how long its first RPC took. This many hold the longest handshake and that RPC.
+const OPENING_TURNS: u32 = 6;
+
+/// A first request of this size is neither a request for TLS nor a hello, so no set-up follows.
+const PLAINLY_AN_RPC: Range<u32> = 9..150;
 
 /// aya's `SkStorage` with `BPF_F_CLONE` added, so that an accepted socket is
 /// born with its listener's mark and its first moments are seen.
@@ -69,6 +76,11 @@ pub struct Socket {
     pub request_ack: u32,
     pub turn: u32,
     pub owner_pid: u32,
+    /// cake's count of the times that it held to its rate, and when that last rose.
+    pub overlimits: u32,
+    pub overlimit_ns: u64,
+    /// Non-zero when segments leave encrypted.
+    pub encrypted_mss: u16,
     /// Zero while the current turn is not sampled.
     pub weight: u16,
     pub ring: u8,
@@ -78,7 +90,12 @@ pub struct Socket {
     pub is_server: bool,
     pub role_guessed: bool,
     pub midstream: bool,
+    pub is_opening: bool,
+    pub has_asked: bool,
+    pub sends_plainly: bool,
     pub has_qdisc: bool,
+    /// Its qdisc plays a network, and so is part of the path.
+    pub is_emulated: bool,
     pub lost_event: bool,
 }
 
@@ -148,8 +165,9 @@ impl Socket {
         self.cookie = 0;
         self.described_ns = 0;
         self.turn = 0;
+        (self.is_opening, self.has_asked) = (!self.midstream, false);
         self.align_with(tcp);
-        self.choose(if self.is_server { received } else { sent });
+        self.weight = weight_of(if self.is_server { received } else { sent });
         self.tracked = true;
         // An earlier connection may have had the same addresses and ports.
         Slot::of(tcp).wake();
@@ -166,25 +184,44 @@ impl Socket {
         };
     }
 
-    /// New request bytes start at `request_seq` and acknowledge `ack`. They
+    /// `len` new request bytes start at `request_seq` and acknowledge `ack`. They
     /// open a turn when the client has seen a reply since its last request.
     #[inline(always)]
-    pub fn saw_request(&mut self, request_seq: u32, ack: u32) {
+    pub fn saw_request(&mut self, request_seq: u32, ack: u32, len: u32) {
         if ack != self.request_ack {
             self.request_ack = ack;
             self.turn = self.turn.wrapping_add(1);
-            self.choose(request_seq);
+            if !self.is_opening || self.turn > OPENING_TURNS {
+                self.is_opening = false;
+                self.weight = weight_of(request_seq);
+            }
+        }
+        if !self.has_asked {
+            self.has_asked = true;
+            // After a greeting, a request for TLS may be of any size.
+            self.is_opening &= self.turn != 0 || !PLAINLY_AN_RPC.contains(&len);
         }
     }
 
+    /// Stops waiting for exits from a qdisc that has gone, or is now part of the path.
     #[inline(always)]
-    fn choose(&mut self, request_seq: u32) {
-        let one_in = ONE_IN.get(0).copied().unwrap_or(0);
-        self.weight = if is_sampled(request_seq, one_in) {
-            one_in as u16
-        } else {
-            0
-        };
+    pub fn skip_missed_exits(&mut self, acked: u32) {
+        if self.is_emulated {
+            self.wire_seq = self.sent_seq;
+        } else if (acked.wrapping_sub(self.wire_seq) as i32) > 0 {
+            (self.wire_seq, self.has_qdisc) = (acked, false);
+        }
+    }
+}
+
+/// How many turns the one whose request starts here stands for. Zero if it is not sampled.
+#[inline(always)]
+pub fn weight_of(request_seq: u32) -> u16 {
+    let one_in = ONE_IN.get(0).copied().unwrap_or(0);
+    if is_sampled(request_seq, one_in) {
+        one_in as u16
+    } else {
+        0
     }
 }
 

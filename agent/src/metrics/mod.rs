@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use narrows_telemetry::record::Record;
+use narrows_telemetry::{assembler::Waiting, record::Record};
 
 use self::{
     exposition::{Exposition, Type},
@@ -55,8 +55,13 @@ impl Metrics {
         self.lock().services.count(records);
     }
 
-    pub fn publish(&self, status: Status) {
+    pub fn count_whole(&self, records: &[Record]) {
+        self.lock().services.count_whole(records);
+    }
+
+    pub fn publish<'a>(&self, status: Status, waiting: impl Iterator<Item = Waiting<'a>>) {
         let mut state = self.lock();
+        state.services.set_waiting(waiting);
         state.services.expire();
         (state.status, state.published_at) = (status, Instant::now());
     }

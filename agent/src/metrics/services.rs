@@ -8,14 +8,15 @@ use std::{
 
 use foldhash::HashMap;
 use narrows_telemetry::{
+    assembler::Waiting,
     budget::Constraint,
     digest::OTHER,
-    event::Owner,
+    event::{Endpoints, Owner},
     record::{Outcome, Record, Role},
 };
 
 use super::exposition::{Exposition, Type};
-use crate::{calls::Calls, cli::MetricsOptions, filter::server_port};
+use crate::cli::MetricsOptions;
 
 /// The latency histogram's upper bounds, from a loopback's round trip to a timeout.
 const BOUNDS_US: [u64; 19] = [
@@ -102,25 +103,33 @@ struct Counts {
     latency_us: u64,
     budget_us: [u64; Constraint::COUNT],
     bytes: [u64; 2],
+    /// Not weighted: the recorded RPCs behind the rest.
+    rows: u64,
+    waiting: u64,
+    longest_wait_us: u64,
 }
 
 impl Counts {
-    fn add(&mut self, record: &Record, duration_us: Option<u64>) {
+    /// Time and bytes count piece by piece, so that a stuck RPC shows while it is stuck.
+    fn add_piece(&mut self, record: &Record) {
         let weight = u64::from(record.weight);
-        for (sum, constraint) in self.budget_us.iter_mut().zip(Constraint::ALL) {
-            *sum = sum.wrapping_add(weight * record.budget[constraint]);
+        for (sum, part) in self.budget_us.iter_mut().zip(record.waits().0) {
+            *sum = sum.wrapping_add(weight * part);
         }
         self.bytes[0] += weight * record.request_bytes;
         self.bytes[1] += weight * record.response_bytes;
-        let ending = ENDINGS.iter().position(|&known| known == record.outcome);
-        let Some((duration_us, ending)) = duration_us.zip(ending) else {
+    }
+
+    fn add_rpc(&mut self, rpc: &Record) {
+        let Some(ending) = ENDINGS.iter().position(|&known| known == rpc.outcome) else {
             return;
         };
+        let (weight, latency_us) = (u64::from(rpc.weight), rpc.latency_us());
+        self.rows += 1;
         self.endings[ending] += weight;
-        // A quick failure must not look like better latency.
-        if record.outcome == Outcome::Complete {
-            self.buckets[BOUNDS_US.partition_point(|&bound| bound < duration_us)] += weight;
-            self.latency_us = self.latency_us.wrapping_add(weight * duration_us);
+        if rpc.is_timed() {
+            self.buckets[BOUNDS_US.partition_point(|&bound| bound < latency_us)] += weight;
+            self.latency_us = self.latency_us.wrapping_add(weight * latency_us);
         }
     }
 }
@@ -128,7 +137,6 @@ impl Counts {
 #[derive(Clone)]
 pub struct Services {
     known: HashMap<Service, (Counts, Instant)>,
-    calls: Calls,
     max_services: usize,
     expiry: Duration,
     crowded_rows: u64,
@@ -138,7 +146,6 @@ impl Services {
     pub fn new(options: &MetricsOptions) -> Self {
         Self {
             known: HashMap::default(),
-            calls: Calls::default(),
             max_services: options.max_services,
             expiry: options.series_expiry,
             crowded_rows: 0,
@@ -148,27 +155,60 @@ impl Services {
     pub fn count(&mut self, records: &[Record]) {
         let now = Instant::now();
         for record in records {
-            let mut service = Service {
-                role: record.endpoints.role,
-                port: Some(server_port(&record.endpoints)),
-                owner: record.owner.clone(),
-            };
-            if self.known.len() >= self.max_services && !self.known.contains_key(&service) {
-                (service.port, service.owner) = (None, None);
-                self.crowded_rows += 1;
-            }
-            let entry = self.known.entry(service);
-            let (counts, heard_at) = entry.or_insert_with(|| (Counts::default(), now));
-            counts.add(record, self.calls.ended_by(record));
-            *heard_at = now;
+            let (counts, is_crowded) = self.counts(&record.endpoints, record.owner.as_ref(), now);
+            counts.add_piece(record);
+            self.crowded_rows += u64::from(is_crowded);
         }
+    }
+
+    pub fn count_whole(&mut self, records: &[Record]) {
+        let now = Instant::now();
+        for rpc in records.iter().filter(|record| record.is_plain()) {
+            self.counts(&rpc.endpoints, rpc.owner.as_ref(), now)
+                .0
+                .add_rpc(rpc);
+        }
+    }
+
+    pub fn set_waiting<'a>(&mut self, waiting: impl Iterator<Item = Waiting<'a>>) {
+        let now = Instant::now();
+        for (counts, _) in self.known.values_mut() {
+            (counts.waiting, counts.longest_wait_us) = (0, 0);
+        }
+        for rpc in waiting {
+            let (counts, _) = self.counts(rpc.endpoints, rpc.owner, now);
+            counts.waiting += u64::from(rpc.weight);
+            counts.longest_wait_us = counts.longest_wait_us.max(rpc.waited.as_micros());
+        }
+    }
+
+    /// A service's counts, and whether they are those of all that found no room.
+    fn counts(
+        &mut self,
+        endpoints: &Endpoints,
+        owner: Option<&Arc<Owner>>,
+        now: Instant,
+    ) -> (&mut Counts, bool) {
+        let mut service = Service {
+            role: endpoints.role,
+            port: Some(endpoints.server().port()),
+            owner: owner.cloned(),
+        };
+        let is_crowded =
+            self.known.len() >= self.max_services && !self.known.contains_key(&service);
+        if is_crowded {
+            (service.port, service.owner) = (None, None);
+        }
+        let entry = self.known.entry(service);
+        let (counts, heard_at) = entry.or_insert_with(|| (Counts::default(), now));
+        *heard_at = now;
+        (counts, is_crowded)
     }
 
     pub fn expire(&mut self) {
         let now = Instant::now();
         self.known
             .retain(|_, (_, heard_at)| now - *heard_at < self.expiry);
-        self.calls.forget_stale();
     }
 
     pub fn crowded_rows(&self) -> u64 {
@@ -198,7 +238,7 @@ impl Services {
         page.family(
             "narrows_rpc_duration_seconds",
             Type::Histogram,
-            "How long complete RPCs took.",
+            "What callers waited, with any connect and set-up. Failures that came at once are left out.",
         );
         let bounds = BOUNDS_US.map(|bound| seconds(bound).to_string());
         for (service, counts) in &all {
@@ -214,6 +254,26 @@ impl Services {
             }
             service.sample(page, "_sum", ("", ""), seconds(counts.latency_us));
             service.sample(page, "_count", ("", ""), so_far as f64);
+        }
+
+        type Figure = fn(&Counts) -> f64;
+        #[rustfmt::skip]
+        let figures: [(&str, Type, &str, Figure); 3] = [
+            ("narrows_rpcs_recorded_total", Type::Counter,
+                "The sampled RPCs that the other figures are estimated from. Under 100 in a range, those are rough.",
+                |counts| counts.rows as f64),
+            ("narrows_rpcs_waiting", Type::Gauge,
+                "RPCs that have waited for over a second, and have yet to end.",
+                |counts| counts.waiting as f64),
+            ("narrows_rpc_longest_wait_seconds", Type::Gauge,
+                "How long the oldest of those has waited.",
+                |counts| counts.longest_wait_us as f64 / 1e6),
+        ];
+        for (name, kind, help, figure) in figures {
+            page.family(name, kind, help);
+            for (service, counts) in &all {
+                service.sample(page, "", ("", ""), figure(counts));
+            }
         }
 
         page.family(

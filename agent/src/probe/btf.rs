@@ -1,12 +1,14 @@
 //! Finds the probe's fields and hooks in the running kernel's BTF.
 
-use std::fmt;
+use std::{fmt, fs, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::{Btf, Endianness};
 use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
 use foldhash::HashMap;
 use narrows_agent_ebpf::layout::{Description, FIELD_COUNT, FIELDS, Layout, Location};
+
+use super::split_btf;
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -64,7 +66,17 @@ pub struct KernelTypes {
 
 impl KernelTypes {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let (layout, present) = look_up(bytes)?;
+        // A module's types are there only while it is loaded.
+        let with_module = |module: &str| {
+            let own = fs::read(Path::new(BTF_PATH).with_file_name(module)).ok()?;
+            split_btf::join(bytes, &own)
+        };
+        let joined = FIELDS
+            .iter()
+            .find_map(|field| field.module)
+            .and_then(with_module);
+        let (layout, present) = look_up(joined.as_deref().unwrap_or(bytes))?;
+        drop(joined);
         release_freed_memory();
         for (hook, present) in HOOKS.iter().zip(present) {
             ensure!(present || hook.without.is_some(), "{hook}");
@@ -137,14 +149,16 @@ fn look_up(bytes: &[u8]) -> Result<(Layout, [bool; HOOKS.len()])> {
     let mut layout = [Location::default(); FIELD_COUNT];
     for (location, field) in layout.iter_mut().zip(FIELDS) {
         let id = structures.get(field.structure).context("no such structure");
-        *location = id
-            .and_then(|&id| locate(&types, id, field))
-            .with_context(|| {
-                format!(
-                    "the probe cannot read this kernel's {}.{}",
-                    field.structure, field.path
-                )
-            })?;
+        let found = id.and_then(|&id| locate(&types, id, field));
+        if found.is_err() && field.module.is_some() {
+            continue;
+        }
+        *location = found.with_context(|| {
+            format!(
+                "the probe cannot read this kernel's {}.{}",
+                field.structure, field.path
+            )
+        })?;
     }
     let present = HOOKS.map(|hook| {
         types

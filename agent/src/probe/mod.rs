@@ -4,6 +4,7 @@
 //! it however the process ends.
 
 mod btf;
+mod split_btf;
 mod translate;
 
 use std::{fs::File, path::PathBuf, thread};

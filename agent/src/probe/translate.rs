@@ -70,17 +70,31 @@ pub fn record(
                 EventKind::Dequeued {
                     end,
                     due,
-                    qdisc: Qdisc::named(&transmit.qdisc),
+                    qdisc: match transmit.has_rate {
+                        0 => Qdisc::named(&transmit.qdisc),
+                        _ => Qdisc::Shaper,
+                    },
                 },
             );
         }
         kind::OPEN => emit(now, EventKind::Open(&endpoints(view(bytes)?))),
         kind::OWNER => emit(now, EventKind::Owner(&owners.resolve(view(bytes)?))),
         kind::ESTABLISHED => {
-            emit(
-                now,
-                EventKind::Established(&socket_state(&view::<events::Change>(bytes)?.state)),
-            );
+            let events::Change { state, syns, .. } = view(bytes)?;
+            let syn = Segment {
+                seq: Seq(state.rcv_nxt.wrapping_sub(1)),
+                flags: TcpFlags::SYN,
+                ..Segment::default()
+            };
+            let repeat = Some(syns.last_ns).filter(|&last| last != syns.first_ns);
+            for at in [syns.first_ns]
+                .into_iter()
+                .chain(repeat)
+                .filter(|&at| at != 0)
+            {
+                emit(at, EventKind::Received(&syn, None));
+            }
+            emit(now, EventKind::Established(&socket_state(state)));
         }
         kind::CLOSED => {
             emit(

@@ -20,8 +20,8 @@ pub use self::folder::Folder;
 use self::{disk::Disk, folder::Kind};
 use crate::{cli::FileOptions, clock, status::Status};
 
-/// A minute's digests wait this long for the rows of its last RPCs.
-const DIGEST_WAIT_US: i64 = 5_000_000;
+/// A minute's digests wait this long for its last RPCs, which may take 10 s of silence to prove whole.
+const DIGEST_WAIT_US: i64 = 15_000_000;
 
 /// About 400 kB before compression.
 const BLOCK_EVENTS: usize = 4_096;
@@ -61,10 +61,18 @@ impl Store {
         })
     }
 
-    pub fn add_records(&mut self, records: &[Record]) -> Result<()> {
+    pub fn keeps_digests(&self) -> bool {
+        self.digests.is_some()
+    }
+
+    /// Takes rows whose pieces have been put together.
+    pub fn digest(&mut self, records: &[Record]) {
         if let Some((digester, _)) = &mut self.digests {
             digester.add_records(&self.origin, records);
         }
+    }
+
+    pub fn add_records(&mut self, records: &[Record]) -> Result<()> {
         self.disk
             .send(Kind::Rows, self.rows.records(records)?, records.len());
         Ok(())

@@ -7,6 +7,8 @@ use anyhow::Result;
 use narrows_telemetry::{
     digest::{self, Digester, Layout, MINUTE_US},
     file::{Block, Reader},
+    stitch::Turns,
+    table::Table,
 };
 
 use super::folder::{Folder, Kind, Standing, Stored};
@@ -33,41 +35,56 @@ pub fn complete_digests(folder: &mut Folder, max_groups: usize) -> Result<usize>
     if own.iter().all(|file| file.kind != Kind::Digests) {
         return Ok(0);
     }
-    let origin = Reader::new(&fs::read(&last.path)?)?.origin().clone();
+    let bytes = fs::read(&last.path)?;
+    let header = Reader::new(&bytes)?;
+    let (origin, rules_version) = (header.origin().clone(), header.rules_version());
     let Some((layout, done_until_us)) = progress(&own, origin.run)? else {
         return Ok(0);
     };
 
     let mut digester = Digester::new(layout.clone(), max_groups);
     let may_have_more = |file: &&Stored| unix_micros(file.modified) >= done_until_us;
-    for file in own.into_iter().rev().filter(is_rows).filter(may_have_more) {
-        let bytes = fs::read(&file.path)?;
-        let reader = Reader::new(&bytes).ok();
-        for block in reader
-            .filter(|reader| reader.origin().run == origin.run)
-            .into_iter()
-            .flatten()
-        {
-            if let Block::Rows(table) = block
-                && let Some(start) = table.column("start")
-            {
-                let rows = (0..table.rows()).filter(|&row| start.int(row) >= Some(done_until_us));
-                let rows: Vec<usize> = rows.collect();
-                if !rows.is_empty() {
-                    digester.add_table(&table.take(&rows));
-                }
-            }
-        }
-    }
+    let recent: Vec<&Stored> = own
+        .into_iter()
+        .rev()
+        .filter(is_rows)
+        .filter(may_have_more)
+        .collect();
+    // An RPC's pieces may lie in several blocks, so they are found first, and digested together.
+    let (mut split, mut pieces) = (Turns::default(), Table::default());
+    for_each_block(&recent, origin.run, |table| split.note(table))?;
+    for_each_block(&recent, origin.run, |table| {
+        let start = table.column("start");
+        let is_due = |&row: &usize| start.and_then(|start| start.int(row)) >= Some(done_until_us);
+        let (of_split, whole) = split.partition(table, (0..table.rows()).filter(is_due));
+        pieces.append(table.take(&of_split));
+        digester.add_table(&table.take(&whole));
+    })?;
+    digester.add_table(&pieces);
     let digests = digester.drain();
     if !digests.is_empty() {
         let frames = digest::Encoder::new()?.digests(&digests)?;
-        let opening = digest::Encoder::opening(origin, layout)?;
+        let opening = digest::Encoder::opening_under(rules_version, origin, layout)?;
         folder
             .create(Kind::Digests, last.pid, &opening)?
             .append(&frames)?;
     }
     Ok(digests.len())
+}
+
+fn for_each_block(files: &[&Stored], run: u64, mut visit: impl FnMut(&Table)) -> Result<()> {
+    for file in files {
+        let bytes = fs::read(&file.path)?;
+        let reader = Reader::new(&bytes)
+            .ok()
+            .filter(|reader| reader.origin().run == run);
+        for block in reader.into_iter().flatten() {
+            if let Block::Rows(table) = block {
+                visit(&table);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The run's layout, and the end of the last minute that it digested. `files` has the newest first.

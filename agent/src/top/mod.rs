@@ -70,7 +70,8 @@ impl Feed {
             && self.started.elapsed() + HALF_A_TICK >= self.interval;
         if has_ended {
             let started = std::mem::replace(&mut self.started, Instant::now());
-            self.tally.end_interval(self.started - started, is_shown);
+            self.tally
+                .end_interval(self.started - started, is_shown, self.source.waiting());
         }
         Ok(has_ended)
     }
@@ -146,6 +147,9 @@ fn as_json(time: &str, line: &Line) -> Value {
         "peer": line.peer,
         "rpcs_per_sec": rounded(line.rpcs_per_sec),
         "failed_per_sec": rounded(line.failed_per_sec),
+        "waiting": line.waiting,
+        "rows": line.support.rows,
+        "few_rows": line.support.is_thin(),
         "p50_us": line.p50_us.map(f64::round),
         "p99_us": line.p99_us.map(f64::round),
         "throughput_bps": line.throughput_bps.round(),

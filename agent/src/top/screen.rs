@@ -136,6 +136,13 @@ impl Screen {
 
         let mut rows = vec![self.summary(&lines, tally, status)];
         rows.extend(status.loss_phrases().map(|lost| vec![lost.bold()]));
+        if lines.iter().any(|line| line.support.is_thin()) {
+            let note = format!(
+                "{} marks figures that too few sampled RPCs stand behind",
+                table::ROUGH
+            );
+            rows.push(vec![note.stylize()]);
+        }
         let mark = if self.view.is_descending() {
             "▼"
         } else {

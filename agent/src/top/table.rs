@@ -9,6 +9,9 @@ use crate::cli::{Grouping, Order};
 /// Stands for each constraint in a bar, in the order of [`Constraint::ALL`].
 pub const LETTERS: [char; Constraint::COUNT] = ['a', 'h', 'r', 'c', 'b', 'l', 'p', 'd', '?'];
 
+/// Marks a figure that too few sampled rows stand behind.
+pub const ROUGH: char = '~';
+
 const GAP: usize = 2;
 
 /// A longer name is cut short, and the second is as far as it gives way to other columns.
@@ -116,7 +119,12 @@ impl Field {
                 })
             }
         };
-        text.unwrap_or_else(|| "-".to_owned())
+        let is_estimate = self.is_number() && self != Self::Port;
+        match text {
+            Some(text) if is_estimate && line.support.is_thin() => format!("{ROUGH}{text}"),
+            Some(text) => text,
+            None => "-".to_owned(),
+        }
     }
 }
 
@@ -132,6 +140,7 @@ impl Columns {
         };
         let least = |field: Field| match field {
             Field::Process | Field::Peer => (field, widest(field).min(NAME_WIDTHS.1)),
+            _ if field.is_number() => (field, widest(field)),
             _ => (field, field.heading().1),
         };
         let fields = Field::ALL.into_iter().filter(|field| field.is_in(by));
@@ -260,6 +269,8 @@ mod tests {
             peer: Some("2001:db8:1234:5678:9abc:def0:1234:5678".to_owned()),
             rpcs_per_sec: 999_600.0,
             failed_per_sec: 0.2,
+            waiting: 0.0,
+            support: Default::default(),
             p50_us: Some(999.6),
             p99_us: Some(1.2e8),
             throughput_bps: 99.96e9,

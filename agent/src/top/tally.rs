@@ -5,13 +5,15 @@ use std::{collections::VecDeque, net::IpAddr, time::Duration};
 use anyhow::Result;
 use foldhash::HashMap;
 use narrows_telemetry::{
+    assembler::Waiting,
     budget::Constraint,
     digest::{OTHER, TDigest},
-    event::Owner,
-    record::{Outcome, Record, Role},
+    event::{Endpoints, Owner},
+    record::{Record, Role},
+    support::Support,
 };
 
-use crate::{calls::Calls, cli::Grouping, filter::server_port, source::Sink};
+use crate::{cli::Grouping, source::Sink};
 
 /// Past this many keys in an interval, new peers are merged. Past twice it, so are processes.
 const MAX_KEYS: usize = 1_000;
@@ -32,6 +34,8 @@ struct Sums {
     bytes: f64,
     budget_us: [f64; Constraint::COUNT],
     latency_us: TDigest,
+    support: Support,
+    waiting: f64,
 }
 
 impl Sums {
@@ -39,6 +43,8 @@ impl Sums {
         self.rpcs += other.rpcs;
         self.failed += other.failed;
         self.bytes += other.bytes;
+        self.support += other.support;
+        self.waiting += other.waiting;
         for (sum, part) in self.budget_us.iter_mut().zip(other.budget_us) {
             *sum += part;
         }
@@ -55,7 +61,11 @@ pub struct Line {
     pub peer: Option<String>,
     pub rpcs_per_sec: f64,
     pub failed_per_sec: f64,
-    /// Of the RPCs that completed.
+    /// RPCs that have waited for over a second, and have yet to end.
+    pub waiting: f64,
+    /// The recorded RPCs behind the rates and the percentiles.
+    pub support: Support,
+    /// Of the RPCs that completed, were given up, or are still waiting.
     pub p50_us: Option<f64>,
     pub p99_us: Option<f64>,
     pub throughput_bps: f64,
@@ -70,36 +80,82 @@ impl Line {
 }
 
 pub struct Tally {
-    calls: Calls,
     current: HashMap<Key, Sums>,
     window: VecDeque<(HashMap<Key, Sums>, Duration)>,
+    /// As the last interval ended.
+    waiting: HashMap<Key, Sums>,
     intervals: usize,
 }
 
 impl Sink for Tally {
     fn rows(&mut self, records: &[Record]) -> Result<()> {
-        records.iter().for_each(|record| self.add(record));
+        for record in records {
+            let sums = sums(
+                &mut self.current,
+                &record.endpoints,
+                record.owner.as_deref(),
+            );
+            let weight = f64::from(record.weight);
+            sums.bytes += weight * (record.request_bytes + record.response_bytes) as f64;
+            for (sum, part) in sums.budget_us.iter_mut().zip(record.waits().0) {
+                *sum += weight * part as f64;
+            }
+        }
         Ok(())
+    }
+
+    fn wants_whole_rows(&self) -> bool {
+        true
+    }
+
+    fn whole_rows(&mut self, records: &[Record]) {
+        for rpc in records.iter().filter(|record| record.is_plain()) {
+            let sums = sums(&mut self.current, &rpc.endpoints, rpc.owner.as_deref());
+            let weight = f64::from(rpc.weight);
+            sums.rpcs += weight;
+            sums.support.add(1.0, weight);
+            if rpc.outcome.is_failure() {
+                sums.failed += weight;
+            }
+            if rpc.is_timed() {
+                sums.latency_us.add(rpc.latency_us() as f64, weight);
+            }
+        }
     }
 }
 
 impl Tally {
     pub fn new(intervals: usize) -> Self {
         Self {
-            calls: Calls::default(),
             current: HashMap::default(),
             window: VecDeque::new(),
+            waiting: HashMap::default(),
             intervals,
         }
     }
 
     /// Ends an interval that took this long. Unless it is `shown`, the window stays as it is.
-    pub fn end_interval(&mut self, length: Duration, shown: bool) {
-        self.calls.forget_stale();
+    pub fn end_interval<'a>(
+        &mut self,
+        length: Duration,
+        shown: bool,
+        waiting: impl Iterator<Item = Waiting<'a>>,
+    ) {
         let ended = std::mem::take(&mut self.current);
         if shown {
             self.window.push_front((ended, length));
             self.window.truncate(self.intervals);
+            self.waiting.clear();
+            for rpc in waiting {
+                let sums = sums(
+                    &mut self.waiting,
+                    rpc.endpoints,
+                    rpc.owner.map(|owner| &**owner),
+                );
+                sums.waiting += f64::from(rpc.weight);
+                sums.latency_us
+                    .add(rpc.waited.as_micros() as f64, rpc.weight.into());
+            }
         }
     }
 
@@ -109,7 +165,8 @@ impl Tally {
 
     pub fn lines(&self, by: Grouping) -> Vec<Line> {
         let mut groups = HashMap::<Key, Sums>::default();
-        for (key, sums) in self.window.iter().flat_map(|(interval, _)| interval) {
+        let ended = self.window.iter().flat_map(|(interval, _)| interval);
+        for (key, sums) in ended.chain(&self.waiting) {
             let mut key = key.clone();
             match by {
                 Grouping::Both => {}
@@ -131,6 +188,8 @@ impl Tally {
                     .then(|| or_other(key.peer.map(|peer| peer.to_string()))),
                 rpcs_per_sec: sums.rpcs / seconds,
                 failed_per_sec: sums.failed / seconds,
+                waiting: sums.waiting,
+                support: sums.support,
                 p50_us: sums.latency_us.quantile(0.5),
                 p99_us: sums.latency_us.quantile(0.99),
                 throughput_bps: 8.0 * sums.bytes / seconds,
@@ -139,41 +198,26 @@ impl Tally {
         };
         groups.into_iter().map(line).collect()
     }
+}
 
-    fn add(&mut self, record: &Record) {
-        let mut key = Key {
-            role: record.endpoints.role,
-            process: Some(
-                record
-                    .owner
-                    .as_deref()
-                    .map_or_else(|| "(unknown)".to_owned(), name_of),
-            ),
-            port: Some(server_port(&record.endpoints)),
-            peer: Some(record.endpoints.remote.ip()),
-        };
-        if self.current.len() >= MAX_KEYS && !self.current.contains_key(&key) {
-            key.peer = None;
-            if self.current.len() >= 2 * MAX_KEYS && !self.current.contains_key(&key) {
-                (key.process, key.port) = (None, None);
-            }
-        }
-        let (sums, weight) = (
-            self.current.entry(key).or_default(),
-            f64::from(record.weight),
-        );
-        sums.bytes += weight * (record.request_bytes + record.response_bytes) as f64;
-        for (sum, constraint) in sums.budget_us.iter_mut().zip(Constraint::ALL) {
-            *sum += weight * record.budget[constraint] as f64;
-        }
-        if let Some(duration_us) = self.calls.ended_by(record) {
-            sums.rpcs += weight;
-            match record.outcome {
-                Outcome::Complete => sums.latency_us.add(duration_us as f64, weight),
-                _ => sums.failed += weight,
-            }
+fn sums<'a>(
+    all: &'a mut HashMap<Key, Sums>,
+    endpoints: &Endpoints,
+    owner: Option<&Owner>,
+) -> &'a mut Sums {
+    let mut key = Key {
+        role: endpoints.role,
+        process: Some(owner.map_or_else(|| "(unknown)".to_owned(), name_of)),
+        port: Some(endpoints.server().port()),
+        peer: Some(endpoints.remote.ip()),
+    };
+    if all.len() >= MAX_KEYS && !all.contains_key(&key) {
+        key.peer = None;
+        if all.len() >= 2 * MAX_KEYS && !all.contains_key(&key) {
+            (key.process, key.port) = (None, None);
         }
     }
+    all.entry(key).or_default()
 }
 
 /// Every container may run a `java`, so its own name follows.

@@ -142,11 +142,12 @@ pub fn series(records: &Rows, grid: Grid) -> Result<Vec<Series>> {
 }
 
 fn tally(table: &Table, grid: Grid) -> Result<Intervals> {
-    let [starts, durations] = ["start", "duration_us"].map(|name| Cells::of(table, name));
+    let [starts, durations] =
+        ["start", rows::latency_column(table)].map(|name| Cells::of(table, name));
     let (sorts, budgets) = (Sorts::of(table), Budgets::of(table));
     let mut intervals = Intervals::new();
     for (row, weight) in rows::weights(table)?.into_iter().enumerate() {
-        let counts = weight > 0.0 && sorts.is_plain(row) && !sorts.has_failed(row);
+        let counts = weight > 0.0 && sorts.is_timed(row);
         if let (true, Some(start), Some(duration)) =
             (counts, starts.int(row), durations.number(row))
         {
@@ -157,7 +158,7 @@ fn tally(table: &Table, grid: Grid) -> Result<Intervals> {
             interval
                 .budget_us
                 .iter_mut()
-                .zip(budgets.parts(row))
+                .zip(budgets.with_setup(row))
                 .for_each(|(sum, part)| *sum += weight * part);
         }
     }

@@ -1,13 +1,10 @@
 //! `narrows aggregate`.
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use narrows_telemetry::{
-    digest::{self, Digest, Layout, Writer},
+    digest::{self, Digest, Encoder, Layout, Writer},
     file::Origin,
     schema,
     table::{Column, Table},
@@ -19,7 +16,7 @@ use crate::{
     cli::AggregateOptions,
     columns, digests,
     filter::Filter,
-    input::{self, Input},
+    input::{self, DigestFile, Input, rules},
     output::{self, Format},
     present::{self, count},
     rows::Budgets,
@@ -46,7 +43,7 @@ pub fn run(options: &AggregateOptions) -> Result<ExitCode> {
         rows,
         crowded_rows,
     } = match input::digest_files(&options.inputs, &options.read)? {
-        Some(files) => from_digests(files, options)?,
+        Some(input) => from_digests(input, options)?,
         None => from_rows(options)?,
     };
     if crowded_rows > 0 {
@@ -131,12 +128,18 @@ fn from_rows(options: &AggregateOptions) -> Result<Written> {
             Ok(())
         },
     )?;
-    write(&options.out, &layout, aggregator, |aggregator, sink| {
-        rows.for_each(|_, part| Ok(part), |part| sink(aggregator.add_rows(&part)))
-    })
+    write(
+        &options.out,
+        &layout,
+        &rows.input,
+        aggregator,
+        |aggregator, sink| {
+            rows.for_each(|_, part| Ok(part), |part| sink(aggregator.add_rows(&part)))
+        },
+    )
 }
 
-fn from_digests(files: Vec<PathBuf>, options: &AggregateOptions) -> Result<Written> {
+fn from_digests(mut input: Input, options: &AggregateOptions) -> Result<Written> {
     ensure!(
         options.read.attributes.is_empty(),
         "--attributes applies to rows, and these are digests: give it to `narrows model`"
@@ -144,8 +147,12 @@ fn from_digests(files: Vec<PathBuf>, options: &AggregateOptions) -> Result<Writt
     let filter = Filter::new(&options.read);
     let matching =
         |path: &Path, warnings: &mut Vec<String>| -> Result<(Table, Layout, Vec<Digest>)> {
-            let (layout, digests) = input::read_digests(path, warnings)?;
-            let mut table = digest::tabulate(&layout, &digests, &[]);
+            let DigestFile {
+                layout,
+                digests,
+                rules_version,
+            } = input::read_digests(path, warnings)?;
+            let mut table = rules::stamped(digest::tabulate(&layout, &digests, &[]), rules_version);
             let rows = filter.rows(&table);
             table.keep(&rows);
             Ok((
@@ -154,14 +161,11 @@ fn from_digests(files: Vec<PathBuf>, options: &AggregateOptions) -> Result<Writt
                 rows.into_iter().map(|row| digests[row].clone()).collect(),
             ))
         };
-    let mut input = Input {
-        files,
-        ..Input::default()
-    };
     super::ensure_not_an_input(&options.out, &input)?;
     let (mut columns, mut starts) = (Table::default(), Vec::new());
-    for path in &input.files {
+    for path in &input.files.clone() {
         let (table, ..) = matching(path, &mut input.warnings)?;
+        input.note_rules(path, rules::versions(&table));
         columns.append(table.take(&[]));
         starts.push(aggregate::earliest(&table));
     }
@@ -175,20 +179,33 @@ fn from_digests(files: Vec<PathBuf>, options: &AggregateOptions) -> Result<Writt
     )?;
     let mut aggregator = Aggregator::new(layout.clone(), options.max_groups.get());
     starts.into_iter().for_each(|part| aggregator.expect(part));
-    write(&options.out, &layout, aggregator, |aggregator, sink| {
-        input.files.iter().try_for_each(|path| {
-            let (table, own, digests) = matching(path, &mut Vec::new())?;
-            sink(aggregator.add_digests(&table, &own, &digests))
-        })
-    })
+    write(
+        &options.out,
+        &layout,
+        &input,
+        aggregator,
+        |aggregator, sink| {
+            input.files.iter().try_for_each(|path| {
+                let (table, own, digests) = matching(path, &mut Vec::new())?;
+                sink(aggregator.add_digests(&table, &own, &digests))
+            })
+        },
+    )
 }
 
 fn write(
     path: &Path,
     layout: &Layout,
+    input: &Input,
     mut aggregator: Aggregator,
     fill: impl FnOnce(&mut Aggregator, Sink<'_>) -> Result<()>,
 ) -> Result<Written> {
+    // A digest mixes its rows, so it is as old as the oldest of them.
+    let version = input
+        .rules_versions
+        .first()
+        .copied()
+        .unwrap_or(rules::UNKNOWN);
     let mut written = Written::default();
     let pour = |store: &mut dyn FnMut(&[Digest]) -> Result<()>| {
         let mut sink = |digests: Vec<Digest>| {
@@ -205,12 +222,15 @@ fn write(
             ..Origin::default()
         };
         output::write_file(path, |file| {
-            let mut writer = Writer::new(file, origin, layout.clone())?;
+            let mut writer = Writer::starting(
+                file,
+                &Encoder::opening_under(version, origin, layout.clone())?,
+            )?;
             pour(&mut |digests| Ok(writer.write(digests)?))
         })?;
     } else {
         output::write_batches(path, |write| {
-            pour(&mut |digests| write(&digests::tabulate(layout, digests)))
+            pour(&mut |digests| write(&rules::stamped(digests::tabulate(layout, digests), version)))
         })?;
     }
     Ok(Written {

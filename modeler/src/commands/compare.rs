@@ -27,6 +27,7 @@ pub fn run(options: &CompareOptions) -> Result<ExitCode> {
     let earlier_rows = input.table.rows();
     let later = side(second, options.after, options)?;
     input.table.append(later.table);
+    input.host_records.append(later.host_records);
     input
         .warnings
         .retain(|warning| !later.warnings.contains(warning));

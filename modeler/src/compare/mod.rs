@@ -116,7 +116,7 @@ pub fn compare(
     let timed = sides.each_ref().map(|rows| {
         rows.iter()
             .copied()
-            .filter(|&row| sorts.is_plain(row) && !sorts.has_failed(row))
+            .filter(|&row| sorts.is_timed(row))
             .collect()
     });
     let statistics = [("p50", Some(0.5)), ("p99", Some(0.99)), ("typical", None)];

@@ -49,7 +49,7 @@ pub fn attribute(data: &Dataset<'_>, latency: &str, sides: &[Vec<usize>; 2]) -> 
     for (side, tail) in tails.iter().enumerate() {
         for (row, share, value) in tail.clone() {
             means[side] += share * value;
-            for (constraint, part) in Constraint::ALL.into_iter().zip(budgets.parts(row)) {
+            for (constraint, part) in Constraint::ALL.into_iter().zip(budgets.with_setup(row)) {
                 *constraints.entry(constraint.name()).or_default() +=
                     share * part * if side == 0 { -1.0 } else { 1.0 };
             }

@@ -2,12 +2,19 @@
 
 use narrows_telemetry::budget::Constraint;
 
-use super::{Contrast, Dataset, Totals, one_per_family};
-use crate::{present::quantity, rows};
+use super::{Contrast, Dataset, Latency, Totals, one_per_family};
+use crate::{
+    present::{percent, quantity},
+    rows,
+};
 
 /// RPCs whose median and 99th percentile are under these are not worth anyone's night.
 const FAST_P50_US: f64 = 1_000.0;
 const FAST_P99_US: f64 = 10_000.0;
+
+/// Set-up is worth a word from this share of the time, and is the story from the second.
+const NOTABLE_SETUP: f64 = 0.1;
+const MOSTLY_SETUP: f64 = 0.5;
 
 const EVIDENCE_ROWS: usize = 10_000;
 const MAX_CONTRASTS: usize = 3;
@@ -18,6 +25,31 @@ fn ends(is_client: bool) -> (&'static str, &'static str) {
     } else {
         ("server", "client")
     }
+}
+
+pub fn meaning_of(
+    constraint: Constraint,
+    is_client: bool,
+    has_budget: bool,
+    totals: &Totals,
+) -> String {
+    match constraint {
+        _ if !has_budget || totals.setup_share <= MOSTLY_SETUP => {
+            meaning(constraint, is_client, has_budget)
+        }
+        Constraint::Loss => "connecting, with SYNs or handshake packets sent again".to_owned(),
+        Constraint::RemoteHost => format!("connecting, and waiting for the {}", ends(is_client).1),
+        _ => format!("connecting, and {}", meaning(constraint, is_client, true)),
+    }
+}
+
+pub fn setup_evidence(totals: &Totals) -> Option<String> {
+    (totals.setup_share >= NOTABLE_SETUP).then(|| {
+        format!(
+            "connect and set-up {} of the time",
+            percent(totals.setup_share)
+        )
+    })
 }
 
 pub fn meaning(constraint: Constraint, is_client: bool, has_budget: bool) -> String {
@@ -40,18 +72,29 @@ pub fn meaning(constraint: Constraint, is_client: bool, has_budget: bool) -> Str
 }
 
 pub fn what_would_help(constraint: Constraint, is_client: bool, totals: &Totals) -> String {
+    let is_fast = |latency: &Latency| latency.p50 < FAST_P50_US && latency.p99 < FAST_P99_US;
+    let mostly_failed = totals.failed > 0.5 * totals.weight;
+    match &totals.latency {
+        Some(latency) if mostly_failed && !is_fast(latency) => {
+            format!("These RPCs failed after a wait. {}", remedy(constraint, is_client))
+        }
+        _ if mostly_failed => {
+            "These RPCs failed. Look at why the server refused, reset or never answered them.".to_owned()
+        }
+        Some(latency) if is_fast(latency) => "Nothing needed: these RPCs are fast.".to_owned(),
+        None if totals.rpcs == 0.0 && totals.seconds == Some(0.0) => {
+            "Nothing here: set-up counts in the latency of each connection's first RPC.".to_owned()
+        }
+        _ if totals.setup_share <= MOSTLY_SETUP => remedy(constraint, is_client),
+        _ if constraint == Constraint::Loss => {
+            "Check the server's listen queue (`nstat TcpExtListenOverflows`), and then the path. Reuse connections.".to_owned()
+        }
+        _ => "Reuse connections.".to_owned(),
+    }
+}
+
+fn remedy(constraint: Constraint, is_client: bool) -> String {
     let (local, remote) = ends(is_client);
-    if totals.failed > 0.5 * totals.weight {
-        return "These RPCs failed. Look at why the server refused, reset or never answered them."
-            .to_owned();
-    }
-    if totals
-        .latency
-        .as_ref()
-        .is_some_and(|latency| latency.p50 < FAST_P50_US && latency.p99 < FAST_P99_US)
-    {
-        return "Nothing needed: these RPCs are fast.".to_owned();
-    }
     match constraint {
         Constraint::Application => format!(
             "Profile the {local}'s program and what it calls. A faster network will not help."
@@ -78,7 +121,9 @@ pub fn what_would_help(constraint: Constraint, is_client: bool, totals: &Totals)
             format!("Make the {remote} read faster, or give it a larger receive buffer.")
         }
         Constraint::Delay => "Move the two ends closer, or make fewer round trips.".to_owned(),
-        Constraint::Unknown => "Run the agent on the host that sends this data.".to_owned(),
+        Constraint::Unknown => {
+            "Run the agent on both hosts, and check that neither is short of CPU.".to_owned()
+        }
     }
 }
 

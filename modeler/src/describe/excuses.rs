@@ -6,6 +6,7 @@ use narrows_telemetry::{budget::Constraint, schema::PEER_PREFIX};
 
 use super::Dataset;
 use crate::{
+    input::Spell,
     present::percent,
     rows::{Cells, Sorts},
 };
@@ -83,14 +84,40 @@ fn outbound_us(data: &Dataset<'_>, rows: &[usize]) -> f64 {
     rows.iter().filter_map(covered).sum()
 }
 
+/// A cgroup's throttling between two readings is shared among its rows of that time, by their
+/// `application` time. This is the part of it that falls to `rows`, and no more than their own.
 fn throttled_us(data: &Dataset<'_>, rows: &[usize]) -> f64 {
-    let [host, cgroup] = ["host", "cgroup"].map(|name| Cells::of(data.table, name));
-    let cgroups: foldhash::HashSet<(&str, &str)> = rows
-        .iter()
-        .filter_map(|&row| host.text(row).zip(cgroup.text(row)))
-        .collect();
-    cgroups
-        .into_iter()
-        .map(|(host, cgroup)| data.host_records.throttled_us(host, cgroup))
-        .sum::<u64>() as f64
+    let [host, cgroup, start, application] =
+        ["host", "cgroup", "start", &Constraint::Application.column()]
+            .map(|name| Cells::of(data.table, name));
+    let cgroup_of = |row: usize| host.text(row).zip(cgroup.text(row));
+    // For each cgroup that was throttled: its spells in order, each with the time of these rows and of all.
+    let mut cgroups = HashMap::<_, Vec<(&Spell, [f64; 2])>>::default();
+    for (host, cgroup) in rows.iter().filter_map(|&row| cgroup_of(row)) {
+        cgroups.entry((host, cgroup)).or_insert_with(|| {
+            let spells = data.host_records.throttling(host, cgroup).iter();
+            let mut spells: Vec<_> = spells.map(|spell| (spell, [0.0; 2])).collect();
+            spells.sort_by_key(|(spell, _)| spell.times_us.start);
+            spells
+        });
+    }
+    cgroups.retain(|_, spells| !spells.is_empty());
+    if cgroups.is_empty() {
+        return 0.0;
+    }
+    let mut add = |row: usize, sum: usize| {
+        let (spells, start) = (cgroups.get_mut(&cgroup_of(row)?)?, start.int(row)?);
+        let at = spells.partition_point(|(spell, _)| spell.times_us.end <= start);
+        let (_, sums) = spells
+            .get_mut(at)
+            .filter(|(spell, _)| spell.times_us.contains(&start))?;
+        sums[sum] += data.weights[row] * application.number(row)?;
+        Some(())
+    };
+    rows.iter().for_each(|&row| _ = add(row, 0));
+    (0..data.table.rows()).for_each(|row| _ = add(row, 1));
+    let share = |(spell, [own, all]): (&Spell, [f64; 2])| {
+        own * (spell.throttled_us as f64 / all.max(1.0)).min(1.0)
+    };
+    cgroups.into_values().flatten().map(share).sum()
 }

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    advice::{meaning, what_would_help, witnesses},
+    advice::{meaning, meaning_of, setup_evidence, what_would_help, witnesses},
     categories::{Categories, Category, Composition},
     dataset::Dataset,
     metrics::{Contrast, Metric, Metrics, Moments, family, gaussian, one_per_family},
@@ -26,7 +26,7 @@ pub use self::{
 };
 use crate::{
     model::{Group, Label},
-    rows::{Cells, Sorts},
+    rows::{self, Budgets, Cells, Sorts},
 };
 
 /// What some rows come to.
@@ -37,9 +37,17 @@ pub struct Totals {
     pub weight: f64,
     pub rpcs: f64,
     pub failed: f64,
-    /// The weighted sum of `duration_us`, in seconds.
+    /// The sampled RPCs that those are estimated from, and whether they are too few to trust.
+    #[serde(default)]
+    pub recorded: f64,
+    #[serde(default)]
+    pub few_rows: bool,
+    /// The weighted sum of `latency_us`, in seconds. A row of set-up counts in its first RPC's.
     pub seconds: Option<f64>,
-    /// Of the plain RPCs that did not fail, so that an outage cannot improve it.
+    /// The share of that which went to connecting and to set-up.
+    #[serde(default)]
+    pub setup_share: f64,
+    /// Of the plain RPCs, less those that failed at once, so that an outage cannot improve it.
     pub latency: Option<Latency>,
     /// Each constraint's share of `seconds`.
     pub time_by_constraint: BTreeMap<String, f64>,
@@ -133,14 +141,18 @@ impl Dataset<'_> {
         Tally::of(self.table, &self.weights, None, rows).mean_shares()
     }
 
-    /// How far some rows' median duration would fall, were one constraint's part of each gone.
+    /// How far some rows' median latency would fall, were one constraint's part of each gone.
     fn median_saved(&self, constraint: Constraint, rows: &[usize]) -> Option<f64> {
-        let [duration, part] =
-            ["duration_us", &constraint.column()].map(|name| Cells::of(self.table, name));
-        let rest =
-            |&row: &usize| Some((duration.number(row)? - part.number(row)?, self.weights[row]));
+        let (column, budgets) = (rows::latency_column(self.table), Budgets::of(self.table));
+        let latency = Cells::of(self.table, column);
+        let rest = |&row: &usize| {
+            Some((
+                latency.number(row)? - budgets.with_setup(row)[constraint as usize],
+                self.weights[row],
+            ))
+        };
         let without = Empirical::new(rows.iter().filter_map(rest))?.quantile(0.5);
-        Some(self.values("duration_us", rows)?.quantile(0.5) - without.max(0.0))
+        Some(self.values(column, rows)?.quantile(0.5) - without.max(0.0))
     }
 }
 
@@ -161,11 +173,11 @@ pub fn members(groups: &[Group], labels: &[Label]) -> Vec<Vec<usize>> {
 
 /// Renumbers blobs so that the first holds the most time, or else the most rows.
 pub fn rank(data: &Dataset<'_>, groups: &mut [Group], labels: &mut [Label]) {
-    let duration = Cells::of(data.table, "duration_us");
+    let sorts = Sorts::of(data.table);
     let size = |rows: &Vec<usize>| -> f64 {
         let cost = |row: usize| {
-            if duration.is_present() {
-                duration.number(row).unwrap_or_default().max(0.0) + 1e-9
+            if sorts.have_time() {
+                sorts.time_us(row) + 1e-9
             } else {
                 1.0
             }
@@ -233,6 +245,7 @@ pub fn describe(
         let distinguishing = metrics.contrast(rows, &others);
         let composition = data.categories.compose(rows, &others, &data.weights);
         let mut evidence = advice::evidence(data, constraint, rows, &distinguishing);
+        evidence.extend(setup_evidence(&totals));
         if constraint == Constraint::Application && !is_client {
             evidence.extend(excuses::for_application(data, rows));
         }
@@ -247,7 +260,7 @@ pub fn describe(
                 .map(|&(constraint, share)| (constraint.name().to_owned(), share)),
             side: if is_client { "client" } else { "server" }.to_owned(),
             group: group.selector.to_string(),
-            meaning: meaning(constraint, is_client, data.columns.are_records),
+            meaning: meaning_of(constraint, is_client, data.columns.are_records, &totals),
             evidence,
             who: categories::findings(&composition, others.is_empty()),
             advice: data

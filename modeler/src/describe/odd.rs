@@ -109,8 +109,7 @@ fn residuals(data: &Dataset<'_>) -> Vec<Residual> {
     let [latency, request, response, local_port, remote_port] =
         names.map(|name| Cells::of(data.table, name));
     let sorts = Sorts::of(data.table);
-    let is_timed =
-        |&row: &usize| sorts.is_plain(row) && !sorts.has_failed(row) && data.weights[row] > 0.0;
+    let is_timed = |&row: &usize| sorts.is_timed(row) && data.weights[row] > 0.0;
     let timed: Vec<usize> = (0..data.table.rows()).filter(is_timed).collect();
     let mut likes = HashMap::<_, Vec<Residual>>::default();
     for row in rows::thin(&timed, JUDGED_ROWS) {

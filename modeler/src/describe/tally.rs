@@ -2,12 +2,17 @@
 
 use foldhash::HashMap;
 use narrows_mixture::distance::Empirical;
-use narrows_telemetry::{budget::Constraint, table::Table};
+use narrows_telemetry::{
+    budget::Constraint,
+    record::{self, SLOW_FAILURE_US},
+    support::Support,
+    table::Table,
+};
 
 use super::{Latency, Totals};
 use crate::{
-    digests::Durations,
-    rows::{Budgets, Cells, Sorts},
+    digests::{self, Durations},
+    rows::{self, Budgets, Cells, Sorts},
 };
 
 /// Once merged, latencies keep this many bits, so percentiles are within 0.03%.
@@ -17,7 +22,10 @@ const KEPT_BITS: u32 = 12;
 pub struct Tally {
     /// Only its counts are set.
     counts: Totals,
+    /// Of the plain RPCs, and of the other turns.
+    support: [Support; 2],
     micros: Option<f64>,
+    setup_micros: f64,
     by_constraint: [f64; Constraint::COUNT],
     /// The same, with every row's budget scaled to one.
     shares: [f64; Constraint::COUNT],
@@ -30,38 +38,53 @@ impl Tally {
     /// `latency` names the column whose percentiles are wanted.
     pub fn of(table: &Table, weights: &[f64], latency: Option<&str>, rows: &[usize]) -> Self {
         let (sorts, budgets) = (Sorts::of(table), Budgets::of(table));
-        let duration = Cells::of(table, "duration_us");
-        let spreads = Durations::of(table).filter(|_| latency == Some("duration_us"));
+        let spreads = Durations::of(table).filter(|_| latency.is_some_and(rows::is_own_latency));
         let latency = latency.map(|name| Cells::of(table, name));
+        let digested = digests::are_in(table).then(|| Cells::of(table, "rows"));
         let mut tally = Self::default();
         let mut micros = 0.0;
         for &row in rows {
-            let (weight, parts) = (weights[row], budgets.parts(row));
+            let (weight, time_us) = (weights[row], sorts.time_us(row));
             tally.counts.weight += weight;
-            micros += weight * duration.number(row).unwrap_or_default().max(0.0);
-            let scale = weight / parts.iter().sum::<f64>().max(f64::MIN_POSITIVE.sqrt());
-            for (index, part) in parts.into_iter().enumerate() {
-                tally.by_constraint[index] += weight * part;
-                tally.shares[index] += scale * part;
+            tally.add_budget(&budgets, row, weight, time_us > 0.0 || !sorts.have_time());
+            micros += weight * time_us;
+            let is_plain = sorts.is_plain(row);
+            let recorded = digested.and_then(|rows| rows.number(row)).unwrap_or(1.0);
+            tally.support[usize::from(!is_plain)]
+                .add(if weight > 0.0 { recorded } else { 0.0 }, weight);
+            if !is_plain {
+                continue;
             }
-            match (sorts.is_plain(row), sorts.has_failed(row)) {
-                (false, _) => continue,
-                (true, true) => tally.counts.failed += weight,
-                (true, false) if let Some(spreads) = &spreads => {
-                    spreads
-                        .values(row)
-                        .for_each(|(value, share)| tally.add_rounded(value, share * weight));
-                }
-                (true, false) => {
-                    let value = latency.and_then(|cells| cells.number(row));
-                    tally.latencies.extend(value.map(|value| (value, weight)));
-                }
-            }
+            let has_failed = sorts.has_failed(row);
             tally.counts.rpcs += weight;
+            tally.counts.failed += if has_failed { weight } else { 0.0 };
+            if let Some(spreads) = &spreads {
+                // A digest of failures may hold both quick and slow ones.
+                let all_count = !has_failed || record::is_slow_failure(sorts.flags(row), 0.0);
+                let values = spreads
+                    .values(row)
+                    .filter(|&(value, _)| all_count || value >= SLOW_FAILURE_US);
+                values.for_each(|(value, share)| tally.add_rounded(value, share * weight));
+            } else if !has_failed || sorts.is_timed(row) {
+                let value = latency.and_then(|cells| cells.number(row));
+                tally.latencies.extend(value.map(|value| (value, weight)));
+            }
         }
         tally.counts.rows = rows.len();
-        tally.micros = duration.is_present().then_some(micros);
+        tally.micros = sorts.have_time().then_some(micros);
         tally
+    }
+
+    fn add_budget(&mut self, budgets: &Budgets<'_>, row: usize, weight: f64, has_time: bool) {
+        let (parts, setup, telling) =
+            (budgets.parts(row), budgets.setup(row), budgets.telling(row));
+        let scale = weight / telling.iter().sum::<f64>().max(f64::MIN_POSITIVE.sqrt());
+        let weight = if has_time { weight } else { 0.0 };
+        for index in 0..Constraint::COUNT {
+            self.by_constraint[index] += weight * (parts[index] + setup[index]);
+            self.setup_micros += weight * setup[index];
+            self.shares[index] += scale * telling[index];
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -69,6 +92,11 @@ impl Tally {
         self.counts.weight += other.counts.weight;
         self.counts.rpcs += other.counts.rpcs;
         self.counts.failed += other.counts.failed;
+        self.setup_micros += other.setup_micros;
+        self.support
+            .iter_mut()
+            .zip(other.support)
+            .for_each(|(sum, part)| *sum += part);
         self.micros = self
             .micros
             .into_iter()
@@ -98,7 +126,11 @@ impl Tally {
 
     pub fn totals(&self, latency: Option<&str>) -> Totals {
         let by_constraint = fractions(self.by_constraint);
+        let support = self.support[usize::from(self.counts.rpcs == 0.0)];
         Totals {
+            recorded: support.rows,
+            few_rows: support.is_thin(),
+            setup_share: self.setup_micros / self.micros.unwrap_or_default().max(1.0),
             seconds: self.micros.map(|micros| micros / 1e6),
             time_by_constraint: by_constraint
                 .map(|(constraint, share)| (constraint.name().to_owned(), share))

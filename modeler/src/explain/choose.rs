@@ -38,7 +38,10 @@ impl FromStr for Id {
 
 /// A stream may have no end, so a plain RPC comes before any other turn.
 fn slowest_of(table: &Table, rows: impl Iterator<Item = usize>) -> Table {
-    let (sorts, duration) = (Sorts::of(table), Cells::of(table, "duration_us"));
+    let (sorts, duration) = (
+        Sorts::of(table),
+        Cells::of(table, rows::latency_column(table)),
+    );
     let slowest = rows.max_by_key(|&row| (sorts.is_plain(row), duration.int(row)));
     table.take(slowest.as_slice())
 }
@@ -65,15 +68,18 @@ pub fn slowest(rows: &Rows, id: Option<&Id>) -> Result<Table> {
         })
 }
 
-/// Of a blob's rows that have its constraint, the one with the median duration.
+/// Of a blob's rows that have its constraint, the one with the median latency.
 pub fn typical(table: &Table, members: &[usize]) -> Result<Option<usize>> {
     let weights = rows::weights(table)?;
     let leader = Tally::of(table, &weights, None, members)
         .mean_shares()
         .first()
         .map(|leader| leader.0);
-    let (budgets, duration) = (Budgets::of(table), Cells::of(table, "duration_us"));
-    let is_alike = |row: &usize| Some(Constraint::leading(&budgets.parts(*row))) == leader;
+    let (budgets, duration) = (
+        Budgets::of(table),
+        Cells::of(table, rows::latency_column(table)),
+    );
+    let is_alike = |row: &usize| Some(Constraint::leading(&budgets.telling(*row))) == leader;
     let alike: Vec<usize> = members.iter().copied().filter(is_alike).collect();
     let rows = if alike.is_empty() { members } else { &alike };
     let durations = rows

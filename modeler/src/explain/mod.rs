@@ -13,7 +13,7 @@ use self::packets::Transfer;
 use crate::{
     describe,
     present::quantity,
-    rows::{Budgets, Cells, Sorts},
+    rows::{self, Budgets, Cells, Sorts},
 };
 
 #[derive(Serialize)]
@@ -23,6 +23,8 @@ pub struct Story {
     pub chosen_as: String,
     pub blob: Option<u32>,
     pub duration_us: f64,
+    /// With the connect and the set-up.
+    pub latency_us: f64,
     pub constraint: &'static str,
     pub meaning: String,
     pub evidence: Vec<String>,
@@ -38,7 +40,7 @@ pub struct Story {
 /// not keep the order within a phase, so there the largest part is first.
 #[derive(Serialize)]
 pub struct Step {
-    /// `None` in a table that has only the whole budget.
+    /// `setup` for the connect and the set-up. `None` in a table that has only the whole budget.
     pub phase: Option<&'static str>,
     pub constraint: &'static str,
     pub start_us: f64,
@@ -65,9 +67,8 @@ impl Story {
         blob: Option<u32>,
         transfer: Option<Transfer>,
     ) -> Self {
-        let parts = Budgets::of(rpc).parts(0);
-        let constraint = Constraint::leading(&parts);
-        let (sorts, duration_us) = (Sorts::of(rpc), parts.iter().sum());
+        let (sorts, budgets) = (Sorts::of(rpc), Budgets::of(rpc));
+        let constraint = Constraint::leading(&budgets.telling(0));
         let is_client = sorts.is_client(0);
         let witness = |&(column, label): &(&str, &str)| {
             let value = Cells::of(rpc, column)
@@ -75,8 +76,8 @@ impl Story {
                 .filter(|&value| value > 0.0)?;
             Some(format!("{label} {}", quantity(column, value)))
         };
-        let totals =
-            describe::Tally::of(rpc, &[1.0], Some("duration_us"), &[0]).totals(Some("duration_us"));
+        let latency = Some(rows::latency_column(rpc));
+        let totals = describe::Tally::of(rpc, &[1.0], latency, &[0]).totals(latency);
         let cell = |(name, column): (&str, &narrows_telemetry::table::Column)| {
             let value = match column.get(0) {
                 Value::Null => return None,
@@ -90,12 +91,14 @@ impl Story {
             id: id(rpc, 0),
             chosen_as,
             blob,
-            duration_us,
+            duration_us: budgets.parts(0).iter().sum(),
+            latency_us: budgets.with_setup(0).iter().sum(),
             constraint: constraint.name(),
-            meaning: describe::meaning(constraint, is_client, true),
+            meaning: describe::meaning_of(constraint, is_client, true, &totals),
             evidence: describe::witnesses(constraint)
                 .iter()
                 .filter_map(witness)
+                .chain(describe::setup_evidence(&totals))
                 .collect(),
             advice: describe::what_would_help(constraint, is_client, &totals)
                 .replace("these RPCs are", "this RPC was")
@@ -121,10 +124,10 @@ impl Story {
             .waterfall
             .iter()
             .filter(|step| step.constraint == self.constraint);
-        let share = steps.map(|step| step.length_us).sum::<f64>() / self.duration_us.max(1.0);
+        let share = steps.map(|step| step.length_us).sum::<f64>() / self.latency_us.max(1.0);
         format!(
             "It took {}, and spent {} of that {}",
-            quantity("duration_us", self.duration_us),
+            quantity(rows::LATENCY, self.latency_us),
             crate::present::percent(share),
             self.meaning
         )
@@ -185,27 +188,31 @@ impl Story {
 }
 
 fn waterfall(rpc: &Table) -> Vec<Step> {
-    let phases = match rpc.column(&Constraint::Application.phase_column(Phase::Request)) {
-        Some(_) => Phase::ALL.map(Some).to_vec(),
-        None => vec![None],
-    };
+    let mut phases = vec![(Some("setup"), Constraint::ALL.map(Constraint::setup_column))];
+    match rpc.column(&Constraint::Application.phase_column(Phase::Request)) {
+        Some(_) => phases.extend(Phase::ALL.map(|phase| {
+            (
+                Some(phase.name()),
+                Constraint::ALL.map(|constraint| constraint.phase_column(phase)),
+            )
+        })),
+        None => phases.push((None, Constraint::ALL.map(Constraint::column))),
+    }
     let (mut steps, mut start_us) = (Vec::new(), 0.0);
-    for phase in phases {
-        let part = |constraint: Constraint| {
-            let column = phase.map_or(constraint.column(), |phase| constraint.phase_column(phase));
-            Some((
-                constraint,
-                Cells::of(rpc, &column)
-                    .number(0)
-                    .filter(|&length| length > 0.0)?,
-            ))
+    for (phase, columns) in phases {
+        let part = |(constraint, column): (Constraint, String)| {
+            let length = Cells::of(rpc, &column).number(0);
+            Some((constraint, length.filter(|&length| length > 0.0)?))
         };
-        let mut parts: Vec<(Constraint, f64)> =
-            Constraint::ALL.into_iter().filter_map(part).collect();
+        let mut parts: Vec<(Constraint, f64)> = Constraint::ALL
+            .into_iter()
+            .zip(columns)
+            .filter_map(part)
+            .collect();
         parts.sort_by(|one, other| other.1.total_cmp(&one.1));
         for (constraint, length_us) in parts {
             steps.push(Step {
-                phase: phase.map(Phase::name),
+                phase,
                 constraint: constraint.name(),
                 start_us,
                 length_us,

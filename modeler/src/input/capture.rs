@@ -3,51 +3,128 @@
 use std::{
     fs::File,
     io::{BufReader, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use anyhow::Result;
-use narrows_telemetry::{capture, event::Event, record::Role, schema};
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use narrows_telemetry::{
+    budget::RULES_VERSION,
+    capture::{self, Capture},
+    event::Event,
+    record::{Record, Role},
+    schema,
+};
 
-use super::{Input, Sink};
+use super::{Input, Sink, discover::Source, rules};
 use crate::cli::{End, ReadOptions};
 
+/// Enough of a file to hold its first packet.
+const HEAD_BYTES: u64 = 1 << 20;
+
+/// `tcpdump -C` writes `x.pcap`, `x.pcap1` and so on. Leaves one source for each such series,
+/// with its files in order of time, since `-W` goes round.
+pub fn gather_rotated(sources: &mut Vec<Source>) {
+    let mut first_of = HashMap::<PathBuf, usize>::default();
+    for source in std::mem::take(sources) {
+        let series = super::discover::capture_series(&source.path);
+        match series.map(|series| *first_of.entry(series).or_insert(sources.len())) {
+            Some(first) if first < sources.len() => sources[first].rotated.push(source.path),
+            _ => sources.push(source),
+        }
+    }
+    for source in sources
+        .iter_mut()
+        .filter(|source| !source.rotated.is_empty())
+    {
+        source.rotated.push(std::mem::take(&mut source.path));
+        source.rotated.sort_by_cached_key(|path| {
+            let first = super::bytes(path, HEAD_BYTES)
+                .ok()
+                .and_then(|head| capture::first_time(&head));
+            (first.is_none(), first)
+        });
+        source.path = source.rotated.remove(0);
+    }
+}
+
+/// `bytes` are those of the source's first file.
 pub fn read(
-    path: &Path,
+    source: &Source,
     bytes: impl Read,
     options: &ReadOptions,
     input: &mut Input,
     sink: Sink<'_>,
 ) -> Result<()> {
     // Two hosts' captures often share a name, and differ by folder.
+    let path = &source.path;
     let name = path.file_name().unwrap_or_default();
     let is_shared = input
         .files
         .iter()
         .any(|other| other.file_name() == Some(name));
     let host = if is_shared { path.as_os_str() } else { name }.to_string_lossy();
-    let mut taken = sink(schema::tabulate(&host, &[]));
-    let tally = capture::read(bytes, &reading(options), |records| {
+    let tabulate =
+        |records: &[Record]| rules::stamped(schema::tabulate(&host, records), RULES_VERSION);
+    let mut taken = sink(tabulate(&[]));
+    let mut emit = |records: &[Record]| {
         if taken.is_ok() {
-            taken = sink(schema::tabulate(&host, records));
+            taken = sink(tabulate(records));
         }
-    })?;
+    };
+    let (options, mut watch) = (reading(options), |_: &Event<'_>| {});
+    let mut capture = Capture::new(&options, &mut watch);
+    let mut warn = |path: &Path, tally: capture::Tally| {
+        let warnings = tally.warnings().into_iter();
+        input
+            .warnings
+            .extend(warnings.map(|warning| format!("{}: {warning}", path.display())));
+    };
+    let cut_off_at = capture.read(bytes, &mut emit)?;
+    let mut faults = Vec::new();
+    for path in &source.rotated {
+        let fault = match open(path).and_then(|bytes| Ok(capture.read(bytes, &mut emit)?)) {
+            Ok(cut_off_at) => cut_off_at.map(capture::Tally::cut_off),
+            // tcpdump may have only just made it.
+            Err(error) => Some(format!("skipped, since {error}")),
+        };
+        faults.extend(fault.map(|fault| format!("{}: {fault}", path.display())));
+    }
+    let tally = capture.finish(&mut emit);
     taken?;
-    input.captures.push((host.into_owned(), path.to_owned()));
-    input.warnings.extend(
-        tally
-            .warnings()
-            .into_iter()
-            .map(|warning| format!("{}: {warning}", path.display())),
+    warn(
+        path,
+        capture::Tally {
+            cut_off_at,
+            ..tally
+        },
     );
+    input.warnings.extend(faults);
+    input.files.extend_from_slice(&source.rotated);
+    let files = [path].into_iter().chain(&source.rotated).cloned();
+    input.captures.push((host.into_owned(), files.collect()));
     Ok(())
 }
 
 /// Reads a capture again, for its events.
-pub fn replay(path: &Path, options: &ReadOptions, watch: &mut dyn FnMut(&Event<'_>)) -> Result<()> {
-    let bytes = super::unzipped(BufReader::new(File::open(path)?))?;
-    capture::read_with_events(bytes, &reading(options), watch, |_| {})?;
+pub fn replay(
+    files: &[PathBuf],
+    options: &ReadOptions,
+    watch: &mut dyn FnMut(&Event<'_>),
+) -> Result<()> {
+    let options = reading(options);
+    let mut capture = Capture::new(&options, watch);
+    for path in files {
+        let bytes = open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // Whatever is wrong with it was said when its rows were read.
+        capture.read(bytes, &mut |_| {}).ok();
+    }
+    capture.finish(&mut |_| {});
     Ok(())
+}
+
+fn open(path: &Path) -> Result<impl Read> {
+    Ok(super::unzipped(BufReader::new(File::open(path)?))?)
 }
 
 fn reading(options: &ReadOptions) -> capture::Options {

@@ -5,17 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 use narrows_telemetry::digest::{Digest, Digester, Layout, Reader};
 
+pub struct DigestFile {
+    pub layout: Layout,
+    pub digests: Vec<Digest>,
+    pub rules_version: u32,
+}
+
 /// A group that the file has twice is one digest.
-pub fn read(
-    path: &Path,
-    bytes: &[u8],
-    warnings: &mut Vec<String>,
-) -> Result<(Layout, Vec<Digest>)> {
+pub fn read(path: &Path, bytes: &[u8], warnings: &mut Vec<String>) -> Result<DigestFile> {
     let reader = Reader::new(bytes)?;
     let layout = reader.layout().clone();
-    let mut problems: Vec<String> = super::rpcs::other_rules(reader.rules_version())
-        .into_iter()
-        .collect();
+    let (rules_version, mut problems) = (reader.rules_version(), Vec::new());
     let mut digester = Digester::new(layout.clone(), usize::MAX);
     for block in reader {
         match block {
@@ -30,5 +30,9 @@ pub fn read(
             .iter()
             .map(|problem| format!("{}: {problem}", path.display())),
     );
-    Ok((layout, digester.drain()))
+    Ok(DigestFile {
+        layout,
+        digests: digester.drain(),
+        rules_version,
+    })
 }

@@ -15,13 +15,16 @@ use percent_encoding::percent_decode_str;
 
 use crate::output::NULL_PARTITION;
 
-const RECORDINGS: [&str; 4] = ["rpcs", "pcap", "pcapng", "cap"];
+const CAPTURES: [&str; 3] = ["pcap", "pcapng", "cap"];
+const RECORDINGS: [&str; 4] = ["rpcs", CAPTURES[0], CAPTURES[1], CAPTURES[2]];
 const DIGESTS: [&str; 1] = [digest::EXTENSION];
 const TABLES: [&str; 5] = ["parquet", "csv", "tsv", "jsonl", "ndjson"];
 
 pub struct Source {
     pub path: PathBuf,
     pub in_folder: bool,
+    /// The later files of a capture that was rotated.
+    pub rotated: Vec<PathBuf>,
 }
 
 impl Source {
@@ -76,7 +79,11 @@ pub fn sources(paths: &[PathBuf], wants_digests: bool) -> Result<Vec<Source>> {
         };
         for path in files {
             if seen.insert(fs::canonicalize(&path).unwrap_or(path.clone())) {
-                sources.push(Source { path, in_folder });
+                sources.push(Source {
+                    path,
+                    in_folder,
+                    rotated: Vec::new(),
+                });
             }
         }
     }
@@ -117,7 +124,25 @@ fn inputs_below(folder: &Path, wants_digests: bool) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// In lower case, and from before any `.gz`.
+/// Whether it is of a kind that is written by appending.
+pub fn is_recording(path: &Path) -> bool {
+    let extension = extension(path);
+    RECORDINGS
+        .iter()
+        .chain(&DIGESTS)
+        .any(|&known| known == extension)
+}
+
+/// What the files of one rotated capture have in common: their path up to its extension.
+pub fn capture_series(path: &Path) -> Option<PathBuf> {
+    let extension = Some(extension(path)).filter(|own| CAPTURES.contains(&own.as_str()))?;
+    let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+    let stem_len = name.rfind(&format!(".{extension}"))?;
+    let stem = &path.file_name()?.to_string_lossy()[..stem_len];
+    Some(path.with_file_name(format!("{stem}.{extension}")))
+}
+
+/// In lower case, from before any `.gz`, and without the number that tcpdump gives a rotated file.
 pub fn extension(path: &Path) -> String {
     let name = path
         .file_name()
@@ -125,7 +150,12 @@ pub fn extension(path: &Path) -> String {
         .to_string_lossy()
         .to_lowercase();
     let name = name.strip_suffix(".gz").unwrap_or(&name);
-    name.rsplit_once('.')
-        .map_or("", |(_, extension)| extension)
-        .to_owned()
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    let unnumbered = extension.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    if CAPTURES.contains(&unnumbered) {
+        unnumbered
+    } else {
+        extension
+    }
+    .to_owned()
 }

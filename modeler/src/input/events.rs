@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use narrows_telemetry::trace;
 
 use super::{Input, capture, discover};
@@ -17,9 +17,8 @@ pub fn collect(
     options: &ReadOptions,
     collector: &mut Collector,
 ) -> Result<()> {
-    if let Some((_, path)) = input.captures.iter().find(|(name, _)| name == host) {
-        return capture::replay(path, options, &mut |event| collector.observe(event))
-            .with_context(|| format!("cannot read {}", path.display()));
+    if let Some((_, files)) = input.captures.iter().find(|(name, _)| name == host) {
+        return capture::replay(files, options, &mut |event| collector.observe(event));
     }
     let folders: BTreeSet<&Path> = input
         .files

@@ -1,19 +1,32 @@
 //! The agents' periodic records of themselves and their hosts.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use narrows_telemetry::{
     file::{HostRecord, Origin, Reading},
     table::{Column, Ints, Table, Texts},
 };
 
-/// What a model needs of them, which does not grow with the length of a recording.
+/// What a model needs of them.
 #[derive(Default)]
 pub struct HostRecords {
     /// By host, run and kind. Counts are cumulative within a run.
     losses: BTreeMap<(String, u64, String), u64>,
-    /// The least and the greatest reading, by host and cgroup.
-    throttled: BTreeMap<(String, String), (u64, u64)>,
+    /// By host and cgroup.
+    throttled: BTreeMap<(String, String), Throttling>,
+}
+
+#[derive(Default)]
+struct Throttling {
+    /// For each run, the time and the value of its latest reading.
+    latest: BTreeMap<u64, (i64, u64)>,
+    spells: Vec<Spell>,
+}
+
+/// The time between two readings of one run, and how much of it a cgroup was throttled for.
+pub struct Spell {
+    pub times_us: Range<i64>,
+    pub throttled_us: u64,
 }
 
 impl HostRecords {
@@ -31,11 +44,20 @@ impl HostRecords {
                     .or_default();
                 *count = value.max(*count);
             } else if metric == Reading::THROTTLED {
-                let range = self
+                let own = self
                     .throttled
                     .entry((origin.host.clone(), subject))
-                    .or_insert((value, value));
-                *range = (range.0.min(value), range.1.max(value));
+                    .or_default();
+                if let Some((since_us, before)) =
+                    own.latest.insert(origin.run, (record.time_us, value))
+                    && since_us < record.time_us
+                    && before < value
+                {
+                    own.spells.push(Spell {
+                        times_us: since_us..record.time_us,
+                        throttled_us: value - before,
+                    });
+                }
             }
         }
     }
@@ -51,10 +73,19 @@ impl HostRecords {
         self.losses.iter().map(describe).collect()
     }
 
-    /// How long a cgroup was throttled while it was recorded, in microseconds.
-    pub fn throttled_us(&self, host: &str, cgroup: &str) -> u64 {
-        let range = self.throttled.get(&(host.to_owned(), cgroup.to_owned()));
-        range.map_or(0, |(least, greatest)| greatest - least)
+    /// Adds another input's throttling, for rows that are put with this one's.
+    pub fn append(&mut self, other: Self) {
+        for (cgroup, theirs) in other.throttled {
+            let spells = &mut self.throttled.entry(cgroup).or_default().spells;
+            spells.extend(theirs.spells);
+            spells.sort_by_key(|spell| spell.times_us.start);
+            spells.dedup_by_key(|spell| spell.times_us.start);
+        }
+    }
+
+    pub fn throttling(&self, host: &str, cgroup: &str) -> &[Spell] {
+        let own = self.throttled.get(&(host.to_owned(), cgroup.to_owned()));
+        own.map_or(&[], |own| &own.spells)
     }
 }
 

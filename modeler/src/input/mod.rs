@@ -2,6 +2,7 @@
 
 mod capture;
 mod cells;
+mod copies;
 mod delimited;
 mod digests;
 mod discover;
@@ -10,18 +11,20 @@ mod hosts;
 mod json_lines;
 mod parquet;
 mod rpcs;
+pub mod rules;
 mod skip;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 use narrows_telemetry::{
-    digest::{self, Digest, Layout},
+    digest,
     file::{self, ReadError},
     schema,
     table::Table,
@@ -30,7 +33,8 @@ use narrows_telemetry::{
 
 pub use self::{
     cells::{NOT_A_TIME, time as parse_time},
-    hosts::HostRecords,
+    digests::DigestFile,
+    hosts::{HostRecords, Spell},
 };
 use crate::{cli::ReadOptions, filter::Filter};
 
@@ -44,13 +48,26 @@ const MAX_COLUMNS: usize = 2_000;
 pub struct Input {
     pub table: Table,
     pub files: Vec<PathBuf>,
-    /// Those that are captures, each with the name that its rows have as their host.
-    pub captures: Vec<(String, PathBuf)>,
+    /// The files of each capture, with the name that its rows have as their host.
+    pub captures: Vec<(String, Vec<PathBuf>)>,
+    /// The versions of the rules that charged its rows.
+    pub rules_versions: BTreeSet<u32>,
     /// Traces that were named. They hold no rows.
     pub traces: Vec<PathBuf>,
     /// What the user should know about the data, such as damage to a file.
     pub warnings: Vec<String>,
     pub host_records: HostRecords,
+}
+
+impl Input {
+    pub fn note_rules(&mut self, path: &Path, versions: BTreeSet<u32>) {
+        let warnings = versions
+            .iter()
+            .filter_map(|&version| rules::warning(version));
+        self.warnings
+            .extend(warnings.map(|warning| format!("{}: {warning}", path.display())));
+        self.rules_versions.extend(versions);
+    }
 }
 
 /// Takes rows as they are read.
@@ -73,6 +90,8 @@ pub fn read_each(
         !sources.is_empty(),
         "a trace holds events and no rows: name its .rpcs files too"
     );
+    input.warnings.extend(copies::remove(&mut sources));
+    capture::gather_rotated(&mut sources);
     let mut are_digests = None;
     if !options.read_all {
         input.warnings.extend(skip::thin_out(
@@ -83,6 +102,7 @@ pub fn read_each(
     }
     for source in sources {
         let path = &source.path;
+        let mut versions = BTreeSet::new();
         let mut with_partition = |mut table: Table| {
             for (name, column) in source.partition_values(table.rows()).columns() {
                 if table.column(name).is_none() {
@@ -94,9 +114,12 @@ pub fn read_each(
                 *are_digests.get_or_insert(own) == own,
                 "rows and digests cannot be read together: `narrows aggregate` makes digests of rows"
             );
+            versions.extend(rules::versions(&table));
             sink(table)
         };
-        match read_file(path, options, &mut input, &mut with_partition) {
+        let read = read_file(&source, options, &mut input, &mut with_partition);
+        input.note_rules(path, versions);
+        match read {
             Ok(()) => input.files.push(source.path),
             // An agent that has just started, or died at once, leaves such a file.
             Err(_) if source.in_folder && path.metadata().is_ok_and(|file| file.len() == 0) => {
@@ -140,16 +163,23 @@ pub fn read_table(path: &Path) -> Result<Table> {
     Ok(whole)
 }
 
-/// The files of an input, if all are of digests.
-pub fn digest_files(paths: &[PathBuf], options: &ReadOptions) -> Result<Option<Vec<PathBuf>>> {
-    let sources = discover::sources(paths, options.digests)?.into_iter();
-    let files = sources.map(|source| {
-        Some(source.path).filter(|path| discover::extension(path) == digest::EXTENSION)
-    });
-    Ok(files.collect())
+/// An input with its files and as yet no rows, if all are of digests.
+pub fn digest_files(paths: &[PathBuf], options: &ReadOptions) -> Result<Option<Input>> {
+    let mut sources = discover::sources(paths, options.digests)?;
+    if sources
+        .iter()
+        .any(|source| discover::extension(&source.path) != digest::EXTENSION)
+    {
+        return Ok(None);
+    }
+    Ok(Some(Input {
+        warnings: copies::remove(&mut sources),
+        files: sources.into_iter().map(|source| source.path).collect(),
+        ..Input::default()
+    }))
 }
 
-pub fn read_digests(path: &Path, warnings: &mut Vec<String>) -> Result<(Layout, Vec<Digest>)> {
+pub fn read_digests(path: &Path, warnings: &mut Vec<String>) -> Result<DigestFile> {
     let read = bytes(path, u64::MAX).and_then(|bytes| digests::read(path, &bytes, warnings));
     read.with_context(|| format!("cannot read {}", path.display()))
 }
@@ -163,7 +193,7 @@ fn bytes(path: &Path, most: u64) -> Result<Vec<u8>> {
 }
 
 /// A file's bytes, through gzip if need be.
-fn unzipped(mut file: BufReader<File>) -> Result<Box<dyn BufRead>> {
+fn unzipped(mut file: BufReader<File>) -> io::Result<Box<dyn BufRead>> {
     const GZIP: &[u8] = b"\x1f\x8b";
     Ok(match file.fill_buf()?.starts_with(GZIP) {
         true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
@@ -172,8 +202,14 @@ fn unzipped(mut file: BufReader<File>) -> Result<Box<dyn BufRead>> {
 }
 
 /// Binary formats are known by their first bytes, and text by its extension.
-fn read_file(path: &Path, options: &ReadOptions, input: &mut Input, sink: Sink<'_>) -> Result<()> {
+fn read_file(
+    source: &discover::Source,
+    options: &ReadOptions,
+    input: &mut Input,
+    sink: Sink<'_>,
+) -> Result<()> {
     const NO_HOST_RECORDS: &str = "only .rpcs files hold host records";
+    let path = &source.path;
     let mut file = BufReader::new(File::open(path)?);
     let start = file.fill_buf()?;
     ensure!(!start.is_empty(), "it is empty");
@@ -192,11 +228,12 @@ fn read_file(path: &Path, options: &ReadOptions, input: &mut Input, sink: Sink<'
     if reader.fill_buf()?.starts_with(&digest::SIGNATURE) || extension == digest::EXTENSION {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
-        let (layout, digests) = digests::read(path, &bytes, &mut input.warnings)?;
-        return sink(crate::digests::tabulate(&layout, &digests));
+        let file = digests::read(path, &bytes, &mut input.warnings)?;
+        let table = crate::digests::tabulate(&file.layout, &file.digests);
+        return sink(rules::stamped(table, file.rules_version));
     }
     if narrows_telemetry::capture::is_capture(reader.fill_buf()?) {
-        return capture::read(path, reader, options, input, sink);
+        return capture::read(source, reader, options, input, sink);
     }
     sink(match extension.as_str() {
         "csv" | "tsv" | "txt" => delimited::read(&text(reader)?, options.foreign)?,

@@ -4,17 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use narrows_telemetry::{
-    budget::RULES_VERSION,
     file::{Block, Reader},
     schema,
 };
 
-use super::{Input, Sink, hosts};
+use super::{Input, Sink, hosts, rules};
 use crate::cli::ReadOptions;
-
-pub(super) fn other_rules(version: u32) -> Option<String> {
-    (version != RULES_VERSION).then(|| format!("its time was charged by version {version} of the rules, and this release has {RULES_VERSION}"))
-}
 
 pub fn read(
     path: &Path,
@@ -24,24 +19,21 @@ pub fn read(
     sink: Sink<'_>,
 ) -> Result<()> {
     let reader = Reader::new(bytes)?;
-    let origin = reader.origin().clone();
+    let (origin, version) = (reader.origin().clone(), reader.rules_version());
     let mut warn = |problem: String| {
         input
             .warnings
             .push(format!("{}: {problem}", path.display()))
     };
-    other_rules(reader.rules_version())
-        .into_iter()
-        .for_each(&mut warn);
     // A recording with no rows still has its columns.
     sink(match options.host_records {
         true => hosts::tabulate(&origin.host, 0, &[]),
-        false => schema::tabulate(&origin.host, &[]),
+        false => rules::stamped(schema::tabulate(&origin.host, &[]), version),
     })?;
     for block in reader {
         match block {
             Block::Rows(_) if options.host_records => {}
-            Block::Rows(rows) => sink(rows)?,
+            Block::Rows(rows) => sink(rules::stamped(rows, version))?,
             Block::Host(record) => {
                 if options.host_records {
                     sink(hosts::tabulate(

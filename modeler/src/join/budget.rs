@@ -4,16 +4,22 @@
 //! server. The duration is the client's, which is what a user waited.
 
 use narrows_telemetry::{
-    budget::{Constraint, Phase, is_queue},
+    budget::{Constraint, Phase},
+    stitch,
     table::{Column, Table},
-    units::Span,
 };
 
-use super::fill;
-use crate::rows::{self, Cells};
+use super::{
+    fill,
+    residual::{self, Residual},
+};
+use crate::rows::{Budgets, Cells, LATENCY, Sorts};
 
 /// Microseconds by phase and constraint.
 type Parts = [[i64; Constraint::COUNT]; 3];
+
+const REQUEST: usize = Phase::Request as usize;
+const RESPONSE: usize = Phase::Response as usize;
 
 pub fn combine(table: &mut Table, servers: &[usize], clients: &Table) {
     let cells = |table| {
@@ -25,19 +31,46 @@ pub fn combine(table: &mut Table, servers: &[usize], clients: &Table) {
             phase.map(|cells| cells.int(row).unwrap_or_default().clamp(0, i64::MAX >> 8))
         })
     };
-    let (at_server, at_client, min_rtt) =
-        (cells(table), cells(clients), Cells::of(table, "min_rtt_us"));
+    let (at_server, at_client) = (cells(table), cells(clients));
     if !at_server[0][0].is_present() {
         return;
     }
+    let (ours, theirs) = (Sorts::of(table), Sorts::of(clients));
     let join_pair = |(pair, &row): (usize, &usize)| {
-        joined(
-            &read(&at_server, row),
-            &read(&at_client, pair),
-            min_rtt.int(row).unwrap_or_default(),
+        let (server, client) = (read(&at_server, row), read(&at_client, pair));
+        // A client cannot tell a reply that was cut short from a whole one.
+        let waited_on = ours.has_failed(row) && !theirs.has_failed(pair);
+        let waited_us = total(&client).max(if waited_on { total(&server) } else { 0 });
+        joined(&server, &client, waited_us)
+    };
+    let (mut budgets, residuals): (Vec<Parts>, Vec<i64>) =
+        servers.iter().enumerate().map(join_pair).unzip();
+    charge_residuals(table, servers, &residuals, &mut budgets);
+
+    let (ours, theirs) = (Budgets::of(table), Budgets::of(clients));
+    let setup = |(pair, &row): (usize, &usize)| match theirs.setup(pair).map(|part| part as i64) {
+        [0, 0, 0, 0, 0, 0, 0, 0, 0] => ours.setup(row).map(|part| part as i64),
+        client => from_client(&client),
+    };
+    let setups: Vec<[i64; Constraint::COUNT]> = servers.iter().enumerate().map(setup).collect();
+    let latency = |(parts, setup): (&Parts, &[i64; Constraint::COUNT])| {
+        Some(
+            setup
+                .iter()
+                .fold(total(parts), |sum, &part| sum.saturating_add(part)),
         )
     };
-    let budgets: Vec<Parts> = servers.iter().enumerate().map(join_pair).collect();
+    let latencies = Column::Int(budgets.iter().zip(&setups).map(latency).collect());
+    fill(table, LATENCY, servers, &latencies, |_| true);
+    for cause in Constraint::ALL {
+        let parts = Column::Int(
+            setups
+                .iter()
+                .map(|setup| Some(setup[cause as usize]))
+                .collect(),
+        );
+        fill(table, &cause.setup_column(), servers, &parts, |_| true);
+    }
 
     let mut write = |name: &str, part: &dyn Fn(&Parts) -> i64| {
         fill(
@@ -69,7 +102,31 @@ pub fn combine(table: &mut Table, servers: &[usize], clients: &Table) {
         write(name, &|parts| parts[phase].iter().sum());
     }
     write("duration_us", &total);
-    rows::rederive(table, servers);
+    stitch::rederive(table, servers);
+}
+
+/// Adds to each pair's budget the time that neither of its ends accounts for.
+fn charge_residuals(table: &Table, servers: &[usize], lengths_us: &[i64], budgets: &mut [Parts]) {
+    let [host, connection, start, min_rtt] =
+        ["host", "connection", "start", "min_rtt_us"].map(|name| Cells::of(table, name));
+    let connection_of = |pair: usize| (connection.int(servers[pair]), host.text(servers[pair]));
+    let mut pairs: Vec<usize> = (0..servers.len()).collect();
+    pairs.sort_by_cached_key(|&pair| (connection_of(pair), start.int(servers[pair])));
+    for pairs in pairs.chunk_by(|&one, &other| connection_of(one) == connection_of(other)) {
+        let residual = |&pair: &usize| Residual {
+            start_us: start.int(servers[pair]).unwrap_or_default(),
+            length_us: lengths_us[pair].unsigned_abs(),
+            min_rtt_us: min_rtt
+                .int(servers[pair])
+                .unwrap_or_default()
+                .unsigned_abs(),
+            has_queue: budgets[pair][RESPONSE][Constraint::Bandwidth as usize] > lengths_us[pair],
+        };
+        let names = residual::name(&pairs.iter().map(residual).collect::<Vec<_>>());
+        for (&pair, name) in pairs.iter().zip(names) {
+            budgets[pair][RESPONSE][name as usize] += lengths_us[pair];
+        }
+    }
 }
 
 fn total(parts: &Parts) -> i64 {
@@ -85,26 +142,23 @@ fn as_the_server_sees(cause: Constraint) -> Constraint {
     }
 }
 
-fn joined(server: &Parts, client: &Parts, min_rtt_us: i64) -> Parts {
-    const REQUEST: usize = Phase::Request as usize;
-    const RESPONSE: usize = Phase::Response as usize;
-    let mut parts = *server;
-    parts[REQUEST] = [0; Constraint::COUNT];
+fn from_client(client: &[i64; Constraint::COUNT]) -> [i64; Constraint::COUNT] {
+    let mut parts = [0_i64; Constraint::COUNT];
     for cause in Constraint::ALL {
-        parts[REQUEST][as_the_server_sees(cause) as usize] += client[REQUEST][cause as usize];
+        let part = &mut parts[as_the_server_sees(cause) as usize];
+        *part = part.saturating_add(client[cause as usize]);
     }
+    parts
+}
 
-    let mut excess = total(&parts) - total(client);
+/// The parts of the `waited_us` that the two ends account for, and how much is left.
+fn joined(server: &Parts, client: &Parts, waited_us: i64) -> (Parts, i64) {
+    let mut parts = *server;
+    parts[REQUEST] = from_client(&client[REQUEST]);
+
+    let mut excess = total(&parts) - waited_us;
     if excess < 0 {
-        // Time that neither end can account for was spent in the network.
-        let minimum = Span::micros(min_rtt_us.max(0).unsigned_abs());
-        let cause = if is_queue(Span::micros(excess.unsigned_abs()), minimum) {
-            Constraint::Bandwidth
-        } else {
-            Constraint::Delay
-        };
-        parts[RESPONSE][cause as usize] -= excess;
-        return parts;
+        return (parts, -excess);
     }
     // Each sender counted a whole round trip for its last byte, and the client waited only one.
     for cause in [Constraint::Delay, Constraint::Bandwidth] {
@@ -122,7 +176,7 @@ fn joined(server: &Parts, client: &Parts, min_rtt_us: i64) -> Parts {
         *largest -= taken;
         excess -= taken;
     }
-    parts
+    (parts, 0)
 }
 
 #[cfg(test)]
@@ -150,7 +204,7 @@ mod tests {
             (Phase::Request, Delay, 10_000),
             (Phase::Service, RemoteHost, 30_000),
         ]);
-        assert_eq!(joined(&server, &client, 10_000), server);
+        assert_eq!(joined(&server, &client, 40_000), (server, 0));
     }
 
     #[test]
@@ -163,9 +217,6 @@ mod tests {
             (Phase::Request, Delay, 50),
             (Phase::Service, RemoteHost, 81_050),
         ]);
-        assert_eq!(
-            joined(&server, &client, 50)[Phase::Response as usize][Bandwidth as usize],
-            80_000
-        );
+        assert_eq!(joined(&server, &client, 81_100).1, 80_000);
     }
 }

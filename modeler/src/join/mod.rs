@@ -7,6 +7,7 @@
 mod budget;
 mod cross_traffic;
 mod pairs;
+mod residual;
 
 use narrows_telemetry::{
     record::{Flags, Kind, Outcome, Role, SizeClass, Summary},
@@ -77,8 +78,8 @@ pub fn join(table: &mut Table) {
         let of_clients = table.take(&clients);
         keep_peer_categories(table, &servers, &of_clients);
         fill_metrics(table, &servers, &of_clients);
-        reconcile_labels(table, &servers, &of_clients);
         budget::combine(table, &servers, &of_clients);
+        reconcile_labels(table, &servers, &of_clients);
     }
     rows::remove(table, &[clients, duplicates].concat());
 }
@@ -208,19 +209,19 @@ fn reconcile_labels(table: &mut Table, servers: &[usize], clients: &Table) {
             .zip(weight.int(pair))
             .map(|(ours, theirs)| ours.min(theirs));
 
-        rows::put(table, "role", row, Value::Text(BOTH));
-        rows::put(table, "flags", row, Value::Text(&flags.to_string()));
+        table.put("role", row, Value::Text(BOTH));
+        table.put("flags", row, Value::Text(&flags.to_string()));
         lighter
             .into_iter()
-            .for_each(|weight| rows::put(table, "weight", row, Value::Int(weight)));
+            .for_each(|weight| table.put("weight", row, Value::Int(weight)));
         if let Some(outcome) = outcome
             .text(pair)
             .filter(|_| only_client_failed || is_open_here)
         {
-            rows::put(table, "outcome", row, Value::Text(outcome));
+            table.put("outcome", row, Value::Text(outcome));
         }
         if kind.text(pair) == Some(Kind::Multiplexed.name()) {
-            rows::put(table, "kind", row, Value::Text(Kind::Multiplexed.name()));
+            table.put("kind", row, Value::Text(Kind::Multiplexed.name()));
         }
     }
 }

@@ -69,6 +69,13 @@ pub fn find(table: &Table) -> Pairs {
     let mut candidates: Vec<usize> = shared.flatten().map(|&(_, row)| row).collect();
     candidates.sort_unstable();
 
+    let identity = ["start", "connection", "turn"].map(|name| Cells::of(table, name));
+    let is_same_row = |one: usize, other: usize| {
+        identity
+            .iter()
+            .all(|cells| cells.int(one).is_some() && cells.int(one) == cells.int(other))
+    };
+
     // By end: the rows under each request's first number, its size, and the piece.
     let mut ends = [Role::Server, Role::Client].map(|end| {
         let mut views = HashMap::<(i64, i64, i64), Vec<View>>::default();
@@ -95,10 +102,11 @@ pub fn find(table: &Table) -> Pairs {
                 is_paired: false,
             };
             let known = views.entry(key).or_default();
-            // An agent and a capture at one end see the same RPC. The agent sees more of it.
+            // An agent and a capture at one end see the same RPC, and the agent sees more of it.
+            // A recording and its export have the same row.
             let is_same = |other: &&mut View| {
                 (other.response_seq, other.response_bytes) == (view.response_seq, bytes)
-                    && host.text(other.row) != host.text(row)
+                    && (host.text(other.row) != host.text(row) || is_same_row(other.row, row))
             };
             match known.iter_mut().take(MAX_ALIKE).find(is_same) {
                 Some(other) if process.text(other.row).is_none() && process.text(row).is_some() => {

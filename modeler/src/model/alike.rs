@@ -5,7 +5,10 @@
 //! they are one finding.
 
 use super::{Group, Label};
-use crate::describe::{self, Dataset};
+use crate::{
+    describe::{self, Dataset},
+    rows::latency_column,
+};
 
 /// Median durations within this factor are alike, and compositions this similar.
 const DURATION_FACTOR: f64 = 1.5;
@@ -17,7 +20,7 @@ pub(super) fn merge_one(data: &Dataset<'_>, groups: &mut [Group], labels: &mut [
     let traits = |rows: &Vec<usize>| {
         Some((
             data.mean_shares(rows).first()?.0,
-            data.values("duration_us", rows)?.quantile(0.5),
+            data.values(latency_column(data.table), rows)?.quantile(0.5),
         ))
     };
     let traits: Vec<_> = members.iter().map(traits).collect();

@@ -44,6 +44,7 @@ const STEP_FLOOR: f64 = 0.6;
 /// say the same again, and the other metrics describe a connection's past rather
 /// than this RPC, so they would make a blob of each connection.
 const RECORD_FEATURES: &[&str] = &[
+    "latency_us",
     "duration_us",
     "throughput_bps",
     "bytes_in_flight_p50",
@@ -67,6 +68,7 @@ const RECORD_FEATURES: &[&str] = &[
 /// A digest's features are percentiles: the tail of each queue, and the body and the
 /// tail of the latency and the rate (thesis, Table 6.4).
 const DIGEST_FEATURES: &[&str] = &[
+    "latency_us_p75",
     "duration_us_p75",
     "throughput_bps_p75",
     "bytes_in_flight_p50_p75",
@@ -77,8 +79,8 @@ const DIGEST_FEATURES: &[&str] = &[
     "rtt_p50_us_p75",
     "pacing_latency_us_p95",
     "tcp_queueing_latency_us_p95",
-    "duration_us_p25",
-    "duration_us_p95",
+    "latency_us_p25",
+    "latency_us_p95",
     "throughput_bps_p25",
     "throughput_bps_p95",
     "transfer_latency_us_p75",

@@ -18,8 +18,6 @@ use crate::{
     rows::{self, Budgets, Cells},
 };
 
-pub(super) const DURATION: &str = "duration_us";
-
 const JUDGED_ROWS: usize = 100_000;
 
 /// A row strays when its own constraint took this much longer than its blob's. Below
@@ -111,7 +109,7 @@ impl Cutter<'_> {
     fn cut_once(&self, group: &Group, parts: &mut Vec<Part>, rows: &[usize]) -> Result<()> {
         let budgets = Budgets::of(self.data.table);
         let strays_from = |row: usize, blob: Sketch| {
-            let times = budgets.parts(row);
+            let times = budgets.telling(row);
             let own = Constraint::leading(&times);
             let usual = if own == blob.name {
                 FAR_SLOWER * blob.median_us as f64
@@ -174,7 +172,7 @@ impl Cutter<'_> {
         let members = self.members(group, &proposed, rows);
         let is_borne_out = |&(index, ref part): &(usize, Part)| {
             let is_alike =
-                |row: &&usize| Constraint::leading(&budgets.parts(**row)) == part.blob.name;
+                |row: &&usize| Constraint::leading(&budgets.telling(**row)) == part.blob.name;
             index < first_new
                 || 2 * members[index].iter().filter(is_alike).count() > members[index].len()
         };
@@ -210,7 +208,7 @@ impl Cutter<'_> {
                 .map_or(Constraint::Unknown, |&(name, _)| name),
             median_us: self
                 .data
-                .values(DURATION, rows)
+                .values(rows::latency_column(self.data.table), rows)
                 .map_or(0, |values| values.quantile(0.5) as u64),
             found_as,
         }

@@ -277,7 +277,7 @@ impl Fitter<'_> {
         (group.blobs, group.elbow, group.thesis_choice) = (blobs, Some(elbow), Some(thesis_choice));
         if heeds_names(self.data, self.options) && !columns.are_digests {
             let cutter = mixed::Cutter {
-                durations: Cells::of(table, mixed::DURATION),
+                durations: Cells::of(table, rows::latency_column(table)),
                 data: self.data,
                 weights,
                 floors: &options.floors,

@@ -12,16 +12,23 @@ pub fn verdict(comparison: &Comparison) -> &'static str {
     match (comparison.regression, comparison.changed) {
         (true, _) => "Regression.",
         (false, true) => "Changed, and no worse.",
+        (false, false) if comparison.before.few_rows || comparison.after.few_rows => {
+            "Too few rows to tell."
+        }
         (false, false) => "No change.",
     }
 }
 
 pub fn lines(comparison: &Comparison) -> Vec<String> {
     let total = |label: &str, totals: &Totals| {
+        let parts = [
+            Some(size(totals)),
+            summary::latency(totals),
+            summary::few_rows(totals),
+        ];
         format!(
-            "  {label:<8}{} rows; {}",
-            count(totals.weight),
-            summary::latency(totals).unwrap_or_default()
+            "  {label:<8}{}",
+            Vec::from_iter(parts.into_iter().flatten()).join("; ")
         )
     };
     let mut lines = vec![
@@ -37,6 +44,13 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
         lines.extend(blob.changes.iter().take(CHANGES_SHOWN).map(change_line));
     }
     lines
+}
+
+fn size(totals: &Totals) -> String {
+    match totals.seconds {
+        Some(_) => format!("{} RPCs", count(totals.rpcs)),
+        None => format!("{} rows", count(totals.weight)),
+    }
 }
 
 /// What accounts for the overall change.
@@ -96,7 +110,8 @@ pub fn brief(change: &Change) -> String {
     let [what, before, after, ..] = cells(change);
     format!(
         "{} went from {before} to {after}",
-        what.replace(" duration_us", " latency")
+        what.replace(" latency_us", " latency")
+            .replace(" duration_us", " duration")
     )
 }
 

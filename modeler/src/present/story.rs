@@ -41,7 +41,7 @@ pub fn lines(story: &Story) -> Vec<Line> {
         lines.push(bar(
             step,
             step.phase.filter(|_| is_new).unwrap_or_default(),
-            story.duration_us,
+            story.latency_us,
         ));
     }
     match &story.transfer {
@@ -51,8 +51,8 @@ pub fn lines(story: &Story) -> Vec<Line> {
     lines
 }
 
-fn bar(step: &Step, phase: &str, duration_us: f64) -> Line {
-    let column = |micros: f64| (micros / duration_us * BAR_WIDTH as f64).round() as usize;
+fn bar(step: &Step, phase: &str, latency_us: f64) -> Line {
+    let column = |micros: f64| (micros / latency_us * BAR_WIDTH as f64).round() as usize;
     let first = column(step.start_us).min(BAR_WIDTH - 1);
     let bar = match column(step.start_us + step.length_us).min(BAR_WIDTH)
         - column(step.start_us).min(BAR_WIDTH)
@@ -63,7 +63,7 @@ fn bar(step: &Step, phase: &str, duration_us: f64) -> Line {
     let rest = BAR_WIDTH - first - bar.chars().count();
     let (length, share) = (
         quantity("_us", step.length_us),
-        percent(step.length_us / duration_us),
+        percent(step.length_us / latency_us),
     );
     vec![
         (

@@ -5,6 +5,7 @@ use crate::{
     describe::{Blob, Totals},
     join::Joined,
     model::Model,
+    rows::is_own_latency,
 };
 
 /// Blobs past this many get one line each, unless they hold much time or failures.
@@ -19,6 +20,10 @@ pub const NOTABLE_SAVING: f64 = 0.001;
 
 pub fn lines(model: &Model) -> Vec<String> {
     let mut lines = vec![headline(model)];
+    let caution = |text: String| {
+        format!("These figures are rough: {text}. Record for longer, or with --sample 1.")
+    };
+    lines.extend(few_rows(&model.totals).map(caution));
     lines.extend(model.join.map(joined));
     lines
         .extend(time_by_constraint(&model.totals).map(|shares| format!("Time went to: {shares}.")));
@@ -122,16 +127,32 @@ pub fn joined(join: Joined) -> String {
 
 pub fn latency(totals: &Totals) -> Option<String> {
     let latency = totals.latency.as_ref()?;
-    let named = if latency.column == "duration_us" {
+    let named = if is_own_latency(&latency.column) {
         String::new()
     } else {
         format!("{} ", latency.column)
     };
+    let rough = if totals.few_rows { "~" } else { "" };
     Some(format!(
-        "{named}p50 {}, p99 {}",
+        "{named}p50 {rough}{}, p99 {rough}{}",
         quantity(&latency.column, latency.p50),
         quantity(&latency.column, latency.p99)
     ))
+}
+
+/// Says so if too few sampled rows stand behind the figures.
+pub fn few_rows(totals: &Totals) -> Option<String> {
+    let (recorded, all) = (
+        count(totals.recorded),
+        if totals.rpcs > 0.0 {
+            totals.rpcs
+        } else {
+            totals.weight
+        },
+    );
+    totals
+        .few_rows
+        .then(|| format!("only {recorded} sampled rows stand for {}", count(all)))
 }
 
 /// The constraints that hold at least 1% of the time, largest first.
@@ -161,12 +182,14 @@ pub fn shares(model: &Model, share: f64, time_share: Option<f64>) -> String {
 
 fn title(model: &Model, blob: &Blob) -> String {
     let latency = latency(&blob.totals).map(|latency| format!("; {latency}"));
+    let rough = few_rows(&blob.totals).map(|text| format!("; {text}"));
     format!(
-        "Blob {}: {}  ({}{})",
+        "Blob {}: {}  ({}{}{})",
         blob.id,
         blob.constraint,
         shares(model, blob.share, blob.time_share),
-        latency.unwrap_or_default()
+        latency.unwrap_or_default(),
+        rough.unwrap_or_default()
     )
 }
 

@@ -7,6 +7,7 @@ use crate::{
     describe::{Blob, Totals},
     model::Model,
     present::{count, percent, quantity, sentence, summary},
+    rows::is_own_latency,
 };
 
 /// Thinner parts of a bar could not be seen.
@@ -85,6 +86,10 @@ impl Card {
                 blob.advice.as_ref().map(|advice| advice.replace('`', "")),
             ),
             ("Could save", summary::saving(blob)),
+            (
+                "Rough",
+                summary::few_rows(&blob.totals).map(|text| sentence(&text) + "."),
+            ),
         ];
         Self {
             paint: paint.clone(),
@@ -116,7 +121,7 @@ pub fn facts(model: &Model) -> Vec<(String, String)> {
         facts.push(("other turns".to_owned(), count(totals.weight - totals.rpcs)));
     }
     if let Some(latency) = &totals.latency {
-        let what = if latency.column == "duration_us" {
+        let what = if is_own_latency(&latency.column) {
             "latency"
         } else {
             &latency.column
@@ -124,6 +129,12 @@ pub fn facts(model: &Model) -> Vec<(String, String)> {
         for (name, value) in [("p50", latency.p50), ("p99", latency.p99)] {
             facts.push((format!("{name} {what}"), quantity(&latency.column, value)));
         }
+    }
+    if totals.few_rows {
+        facts.push((
+            "sampled, too few to trust".to_owned(),
+            count(totals.recorded),
+        ));
     }
     if totals.failed > 0.0 {
         facts.push(("failed".to_owned(), percent(totals.failed / totals.rpcs)));

@@ -271,18 +271,36 @@ pub fn summary(source: &Source<'_>, model: &Model) -> String {
         format!("sum({weight}) AS weight"),
         format!("sum({weight}) / sum(sum({weight})) OVER () AS share"),
     ];
-    let times = [("duration_us".to_owned(), "seconds".to_owned())].into_iter();
-    let times = times.chain(Constraint::ALL.map(|constraint| {
-        (
-            constraint.column(),
-            constraint.name().replace('-', "_") + "_seconds",
-        )
-    }));
-    for (column, name) in
-        times.filter(|(column, _)| source.has(column) && model.totals.seconds.is_some())
+    // Each is a part of the duration, and the part of the set-up that goes with it.
+    let setup = Constraint::ALL.map(|constraint| vec![constraint.setup_column()]);
+    let times = [(
+        "duration_us".to_owned(),
+        setup.concat(),
+        "seconds".to_owned(),
+    )]
+    .into_iter();
+    let times = times.chain(
+        Constraint::ALL
+            .into_iter()
+            .zip(setup)
+            .map(|(constraint, setup)| {
+                (
+                    constraint.column(),
+                    setup,
+                    constraint.name().replace('-', "_") + "_seconds",
+                )
+            }),
+    );
+    for (column, setup, name) in
+        times.filter(|(column, ..)| source.has(column) && model.totals.seconds.is_some())
     {
+        let setup = setup.iter().filter(|part| source.has(part));
+        let setup: String = setup
+            .map(|part| format!(" + coalesce({}, 0e0)", source.number(part)))
+            .collect();
         sums.push(format!(
-            "sum({weight} * {}) / 1e6 AS {name}",
+            "sum(CASE WHEN {} THEN 0e0 ELSE {weight} * ({}{setup}) END) / 1e6 AS {name}",
+            source.is_setup(),
             source.number(&column)
         ));
     }

@@ -45,18 +45,24 @@ impl Source<'_> {
         format!("CAST({name} AS DOUBLE)")
     }
 
+    fn is_setup(&self) -> String {
+        format!("concat('|', {}, '|') LIKE '%|setup|%'", self.text("flags"))
+    }
+
     /// A row's side and sort as one number, by the rules of [`crate::model::Sorter`].
     fn sort(&self) -> String {
-        let [role, kind, outcome, flags, size] =
-            ["role", "kind", "outcome", "flags", "size_class"].map(|name| self.text(name));
-        let failures = [Outcome::Reset, Outcome::Unanswered, Outcome::ConnectFailed];
-        let failures = failures.map(|outcome| format!("'{outcome}'")).join(", ");
+        let [role, kind, outcome, size] =
+            ["role", "kind", "outcome", "size_class"].map(|name| self.text(name));
+        let is_setup = self.is_setup();
+        let failures = Outcome::FAILURES
+            .map(|outcome| format!("'{outcome}'"))
+            .join(", ");
         let [small, larger, turns, failed] = [Sort::Small, Sort::Larger, Sort::Turns, Sort::Failed]
             .map(|sort| code(Side::Server, sort));
         format!(
             "CASE WHEN {role} = '{}' THEN {} ELSE 0 END + CASE
       WHEN {outcome} IN ({failures}) THEN {failed}
-      WHEN {kind} IN ('{}', '{}') OR concat('|', {flags}, '|') LIKE '%|setup|%' THEN {turns}
+      WHEN {kind} IN ('{}', '{}') OR {is_setup} THEN {turns}
       WHEN {size} = '{}' THEN {small} ELSE {larger} END",
             Role::Client,
             code(Side::Client, Sort::Small),

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! To prepare is to stitch, join, add attributes and filter. Either way gives the
-//! same rows in the same order, but for the cross-traffic columns.
+//! same rows in the same order, but for the cross-traffic columns and, at a batch's
+//! edge, the name of a wait that only its neighbours explain.
 
 mod intake;
 mod partners;

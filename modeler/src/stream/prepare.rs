@@ -3,6 +3,7 @@
 use anyhow::Result;
 use narrows_telemetry::{
     record::Flags,
+    stitch,
     table::{Column, Ints, Table},
 };
 
@@ -14,7 +15,7 @@ use crate::{
     join::{self, Joined},
     present::count,
     rows::{Cells, Sorts},
-    stitch,
+    upgrade,
 };
 
 /// Marks a batch's own rows among its guests. No table has a column without a name.
@@ -72,7 +73,8 @@ impl<'a> Steps<'a> {
             all.append(later.clone());
             table = all;
         }
-        stitch::pieces(&mut table);
+        upgrade::add_latency(&mut table);
+        stitch::table(&mut table);
         if self.should_join {
             notes.roles[0] = roles(&table);
             join::join(&mut table);

@@ -208,14 +208,17 @@ fn service(
                 fate.guess[1]
             }
         };
+        let afterwards = |duration: &dyn Fn(&Fate<'_>) -> f64| {
+            quantile(&|fate| duration(fate) + fate.setup(relieved))
+        };
         let scenarios = [
-            quantile(&|fate| fate.guess[0])?,
-            quantile(&middle)?,
-            quantile(&|fate| fate.guess[2])?,
+            afterwards(&|fate| fate.guess[0])?,
+            afterwards(&middle)?,
+            afterwards(&|fate| fate.guess[2])?,
         ];
-        let at_best = quantile(&|fate| (fate.guess[0] - fate.unseen(relieved)).max(0.0))?;
+        let at_best = afterwards(&|fate| (fate.guess[0] - fate.unseen(relieved)).max(0.0))?;
         (fates.len() >= fewest).then_some(Prediction {
-            now: quantile(&|fate| fate.rpc.duration())?,
+            now: quantile(&|fate| fate.rpc.duration() + fate.setup(&[]))?,
             low: scenarios.into_iter().fold(at_best, f64::min),
             estimate: cannot_tell.is_none().then_some(scenarios[1]),
             high: scenarios.into_iter().fold(0.0, f64::max),
@@ -237,6 +240,14 @@ fn service(
 }
 
 impl Fate<'_> {
+    /// What is left of the connect and the set-up without these waits.
+    fn setup(&self, relieved: &[Constraint]) -> f64 {
+        let parts = Constraint::ALL.into_iter().zip(self.rpc.setup);
+        let kept =
+            parts.filter(|(constraint, _)| !self.is_changed || !relieved.contains(constraint));
+        kept.map(|(_, part)| part).sum()
+    }
+
     /// Time that may have been spent on a relieved constraint, for all that was recorded.
     fn unseen(&self, relieved: &[Constraint]) -> f64 {
         let hides = self.rpc.is_client && !relieved.contains(&Constraint::RemoteHost);

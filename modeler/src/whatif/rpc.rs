@@ -22,6 +22,8 @@ pub struct Rpc {
     pub start: f64,
     pub bytes: f64,
     pub parts: [f64; Constraint::COUNT],
+    /// The connect and the set-up, which come on top.
+    pub setup: [f64; Constraint::COUNT],
     /// Of `parts`, what was spent before the response began, and so hid nothing.
     pub in_service: [f64; Constraint::COUNT],
     /// The least time that its bytes could take on an endless link, and why.
@@ -126,11 +128,12 @@ pub fn read(table: &Table, weights: &[f64], ignoring: &[Constraint]) -> Vec<Rpc>
         };
         Rpc {
             weight: weights[row],
-            is_timed: sorts.is_plain(row) && !sorts.has_failed(row),
+            is_timed: sorts.is_timed(row),
             is_client: sorts.is_client(row),
             start: start.number(row).unwrap_or_default(),
             bytes: request + response,
             parts: budgets.parts(row),
+            setup: budgets.setup(row),
             in_service: in_service.map(|cells| cells.number(row).unwrap_or_default()),
             floor: (rounds * round_trip, cause),
             connection: hasher.hash_one((host.text(row), connection.int(row))),

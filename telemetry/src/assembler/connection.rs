@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use super::{
-    ending::Closure,
+    farewell::Closure,
     flow::Flow,
     handshake::Handshake,
     incoming::Incoming,
     ledger::Ledger,
+    opening::Opening,
     outgoing::Outgoing,
     path::{Path, Trust},
-    setup,
     turn::Turn,
 };
 use crate::{
     event::{Endpoints, Event, EventKind, Owner, Sampling, Segment, SocketState, TcpFlags},
     record::{Flags, Record, Role},
+    stitch::Stitcher,
     units::{Instant, Position, Seq},
 };
 
@@ -26,6 +27,8 @@ pub(super) const OVERLAP_SCORE: u8 = 8;
 #[derive(Default)]
 pub(super) struct Output {
     pub records: Vec<Record>,
+    /// The same with their pieces put together, if anybody wants that.
+    pub whole: Option<Vec<Record>>,
     pub clock_origin_ns: i64,
     /// The last finished turn's ledger, whose buffers the next turn takes over.
     pub spare_ledger: Option<Box<Ledger>>,
@@ -38,15 +41,18 @@ pub(super) struct Connection {
     pub owner: Option<Arc<Owner>>,
     pub path: Path,
     pub handshake: Handshake,
+    pub opening: Opening,
+    pub stitcher: Stitcher,
     /// `None` before the handshake ends, and during unsampled turns.
     pub flow: Option<Flow>,
     pub closure: Closure,
     pub now: Instant,
     pub sampling: Sampling,
     pub dscp: Option<u8>,
-    pub is_tls: bool,
     pub overlap_score: u8,
     turns_opened: u32,
+    /// The segment in hand has the flag that ends a write.
+    is_pushed: bool,
     /// When a client began to write the request that has yet to be sent.
     wrote_at: Option<Instant>,
     /// A write that waits for the next event, whose state says whether earlier data had left the qdisc.
@@ -54,19 +60,21 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(event: &Event<'_>, endpoints: Endpoints, path: Path) -> Self {
+    pub fn new(event: &Event<'_>, endpoints: Endpoints, path: Path, opening: Opening) -> Self {
         Self {
             id: event.connection,
             endpoints,
             owner: None,
             path,
             handshake: Handshake::default(),
+            opening,
+            stitcher: Stitcher::default(),
             flow: None,
             closure: Closure::default(),
             now: event.at,
             sampling: event.sampling,
             dscp: None,
-            is_tls: false,
+            is_pushed: false,
             overlap_score: 0,
             turns_opened: 0,
             wrote_at: None,
@@ -97,6 +105,10 @@ impl Connection {
             EventKind::Wrote => self.wrote(None, event.at, output),
             EventKind::Read(up_to) => self.read(up_to),
             EventKind::Sent(segment, state) => self.sent(segment, state, output),
+            // The probe tells of a listener's SYNs only once they have led to a connection.
+            EventKind::Received(segment, _) if segment.flags == TcpFlags::SYN => {
+                Handshake::note(&mut self.handshake.received, segment, event.at);
+            }
             EventKind::Received(segment, state) => self.received(segment, state, output),
             EventKind::Dequeued { end, due, qdisc } => {
                 if let Some(flow) = &mut self.flow {
@@ -180,10 +192,8 @@ impl Connection {
     /// Takes in the kernel's state, and so whatever events were missed.
     fn catch_up(&mut self, state: &SocketState, output: &mut Output) {
         let Some(flow) = &mut self.flow else { return };
-        if flow.socket.is_none_or(|last| last.min_rtt != state.min_rtt)
-            && let Some(min_rtt) = state.min_rtt
-        {
-            self.path.bound(min_rtt, self.now);
+        if let Some(min_rtt) = state.min_rtt {
+            self.path.note_kernel_minimum(min_rtt, self.now);
         }
         flow.socket = Some(*state);
         self.infer_received(state.received, output);
@@ -258,6 +268,7 @@ impl Connection {
         let up_to = flow.incoming.locate(up_to);
         // A peek moves nothing.
         if up_to > flow.incoming.read {
+            self.opening.note_read(up_to - flow.incoming.read);
             flow.incoming.read = up_to;
             flow.incoming.read_at = Some(self.now);
             self.handshake.first_read_at.get_or_insert(self.now);
@@ -266,6 +277,7 @@ impl Connection {
 
     fn sent(&mut self, segment: &Segment, state: Option<&SocketState>, output: &mut Output) {
         self.dscp = Some(segment.dscp);
+        self.is_pushed = segment.flags.contains(TcpFlags::PSH);
         if segment.flags.contains(TcpFlags::SYN) {
             return Handshake::note(&mut self.handshake.sent, segment, self.now);
         }
@@ -298,10 +310,16 @@ impl Connection {
         }
         flow.incoming.owes_ack = false;
         flow.incoming.advertise(segment);
+        if flow.role == Role::Client {
+            flow.note_taken(ack);
+        }
         if segment.len > 0 && end > sent {
             self.turn_for_sending(end - sent, ack, output);
             if let Some(flow) = &mut self.flow {
                 flow.send(end, segment.len, &self.path, self.now);
+            }
+            if self.endpoints.role == Role::Server {
+                self.set_tickets_aside(false);
             }
         }
         if segment.flags.contains(TcpFlags::FIN) {
@@ -314,6 +332,7 @@ impl Connection {
 
     fn received(&mut self, segment: &Segment, state: Option<&SocketState>, output: &mut Output) {
         let peer = self.endpoints.role.other();
+        self.is_pushed = segment.flags.contains(TcpFlags::PSH);
         if segment.flags.contains(TcpFlags::RST) {
             self.closure.note_reset(peer);
         } else if self.handshake.sent.is_some() && segment.flags.contains(TcpFlags::ACK) {
@@ -333,6 +352,9 @@ impl Connection {
         let Some(flow) = &mut self.flow else { return };
         flow.acknowledge(segment, &mut self.path, self.now);
         let ack = flow.outgoing.locate(segment.ack).min(flow.outgoing.sent);
+        if flow.role == Role::Server && !segment.flags.contains(TcpFlags::RST) {
+            flow.note_taken(ack);
+        }
         let start = flow.incoming.locate(segment.seq);
         let end = flow.incoming.locate(segment.seq + segment.len);
         let is_wanted =
@@ -365,7 +387,7 @@ impl Connection {
             return;
         };
         self.handshake.established_at = Some(self.now);
-        if !syn.repeated {
+        if !syn.is_repeated() {
             self.path.sample(self.now - syn.at, Trust::Prompt, self.now);
         }
     }
@@ -395,51 +417,64 @@ impl Connection {
         match self.endpoints.role {
             Role::Server if new_bytes > 0 => self.request_moves(new_bytes, ack, at, output),
             Role::Server => {}
-            Role::Client => {
-                self.response_moves(output);
-                self.turn()
-                    .into_iter()
-                    .for_each(|turn| turn.overlapped |= request_unseen);
-            }
+            Role::Client => self.response_moves(output),
         }
         let Some(flow) = &mut self.flow else { return };
         if !flow.is_sending() {
             flow.charge_receiver(start, &self.path, at);
         }
         flow.incoming.arrive(start, end, at);
+        if flow.role == Role::Client && !self.set_tickets_aside(request_unseen) {
+            self.turn()
+                .into_iter()
+                .for_each(|turn| turn.overlapped |= request_unseen);
+        }
+    }
+
+    /// If the response so far is only a handshake's session tickets, the request is still unanswered.
+    fn set_tickets_aside(&mut self, came_unasked: bool) -> bool {
+        let Some(flow) = self.flow.as_mut().filter(|_| !self.opening.is_over()) else {
+            return false;
+        };
+        let (_, response_end) = flow.ends();
+        let has_more = flow.outgoing.written > flow.outgoing.sent || flow.incoming.has_hole();
+        let Some(turn) = flow
+            .turn
+            .as_mut()
+            .filter(|turn| turn.piece == 0 && !has_more)
+        else {
+            return false;
+        };
+        let are_tickets = self
+            .opening
+            .take_tickets(response_end - turn.response_start, came_unasked);
+        if are_tickets {
+            (turn.response_start, turn.response_seq) = (response_end, response_end.seq());
+            turn.responding = false;
+        }
+        are_tickets
     }
 
     /// New request bytes, which acknowledge `ack`, open a turn or join the current one.
     fn request_moves(&mut self, len: u64, ack: Position, at: Instant, output: &mut Output) {
         let now = self.now;
         let Some(flow) = &mut self.flow else { return };
-        let (request_end, response_end) = flow.ends();
-        let is_tls = self.is_tls;
+        let (request_end, _) = flow.ends();
+        // TLS 1.3 sends its first request straight after its Finished.
         let goes_on = flow.turn.as_mut().filter(|turn| {
-            // TLS 1.3 sends its first request straight after its Finished.
-            let after_finished =
-                is_tls && turn.number == 1 && setup::is_finished(request_end - turn.request_start);
-            turn.request_ack.is_some_and(|seen| ack <= seen) && !after_finished
+            turn.request_ack.is_some_and(|seen| ack <= seen) && !self.opening.is_at_client_flight()
         });
         if let Some(turn) = goes_on {
-            turn.reopen(now);
-            turn.overlapped |= turn.responding;
-            turn.last_request_at = Some(now);
-            return;
+            turn.extend_request(len, now);
+        } else {
+            let handover = self.end_turn(ack, len, output);
+            if let Some(turn) = self.open_turn((request_end, handover.response_start), at, output) {
+                (turn.request_ack, turn.last_request_at) = (Some(ack), Some(now));
+                (turn.first_segment, turn.hung_up) = (len, handover.hung_up);
+                (turn.responding, turn.overlapped) = (handover.is_answering, handover.is_answering);
+            }
         }
-
-        let after_finished = flow
-            .turn
-            .as_ref()
-            .is_some_and(|turn| turn.request_ack == Some(ack));
-        let boundary = if after_finished { response_end } else { ack };
-        let answering = self.endpoints.role == Role::Server && boundary < flow.outgoing.written;
-        let response_start = self.end_turn(boundary, len, output);
-        if let Some(turn) = self.open_turn((request_end, response_start), at, output) {
-            turn.request_ack = Some(ack);
-            turn.last_request_at = Some(now);
-            (turn.responding, turn.overlapped) = (answering, answering);
-        }
+        self.opening.note_request(len, self.is_pushed);
     }
 
     /// The server wrote or sent, or its data reached the client.
@@ -480,6 +515,7 @@ impl Connection {
         turn.flags
             .set(Flags::ROLE_GUESSED, self.endpoints.role_guessed);
         self.turns_opened = sampling.turn.saturating_add(1);
+        self.opening.open_turn(sampling.turn);
         let flow = self.flow.as_mut()?;
         flow.outgoing.window_filled = false;
         Some(flow.turn.insert(turn))
@@ -488,6 +524,7 @@ impl Connection {
     /// A request of `len` bytes opened a turn that is not sampled.
     fn fall_silent(&mut self, ack: Position, len: u32, output: &mut Output) {
         self.end_turn(ack, len.into(), output);
+        self.write_held(false, output);
         self.flow = None;
         self.wrote_at = None;
     }

@@ -9,13 +9,14 @@ use super::{
     ledger::{Counters, Ledger},
     outgoing::{Outgoing, Standing},
     path::{ACK_TIMER, Path},
+    repair::Repair,
     turn::Turn,
     wait::{Ending, Holder, Interval, Verdict},
 };
 use crate::{
     budget::{Constraint, Phase},
     event::{Qdisc, Segment, SocketState},
-    record::Role,
+    record::{Flags, Role},
     units::{Instant, Position, Span},
 };
 
@@ -51,6 +52,33 @@ impl Flow {
         match self.role {
             Role::Server => (self.incoming.highest, self.outgoing.sent),
             Role::Client => (self.outgoing.sent, self.incoming.highest),
+        }
+    }
+
+    /// The bytes of the current piece's request and response.
+    pub fn piece_bytes(&self) -> (u64, u64) {
+        let (request_end, response_end) = self.ends();
+        let bytes = |turn: &Turn| {
+            (
+                request_end - turn.request_start,
+                response_end - turn.response_start,
+            )
+        };
+        self.turn.as_ref().map(bytes).unwrap_or_default()
+    }
+
+    /// How much of the server's stream has reached the client in order.
+    pub fn delivered(&self) -> Position {
+        match self.role {
+            Role::Server => self.outgoing.acked,
+            Role::Client => self.incoming.received,
+        }
+    }
+
+    /// The client acknowledged the response up to `ack`. If that is more than when it hung up, it is listening.
+    pub fn note_taken(&mut self, ack: Position) {
+        if let Some(turn) = &mut self.turn {
+            turn.hung_up.take_if(|hang_up| ack > hang_up.delivered);
         }
     }
 
@@ -162,13 +190,15 @@ impl Flow {
     }
 
     pub fn resend(&mut self, start: Position, end: Position, path: &Path, now: Instant) {
-        self.charge_sender(
-            &self.outgoing.standing(),
-            Ending::Retransmission,
-            false,
-            path,
-            now,
-        );
+        let standing = self.outgoing.standing();
+        if !standing.recovering {
+            self.outgoing.repair = Some(Repair::new(start, self.outgoing.lost_at, now));
+            let phase = self.sending_phase();
+            self.ledger()
+                .into_iter()
+                .for_each(|ledger| ledger.begin_repair(phase));
+        }
+        self.charge_sender(&standing, Ending::Retransmission, false, path, now);
         self.outgoing.resend(start, end, now);
         let packets = (end - start).div_ceil(self.outgoing.mss.into()) as u32;
         if let Some(ledger) = self.ledger() {
@@ -184,6 +214,11 @@ impl Flow {
         path: &Path,
         now: Instant,
     ) {
+        // Past a shaper on the way out, the device's own queue sees the same data again.
+        let is_past_shaper = matches!(self.outgoing.last_qdisc, Some((Qdisc::Shaper, _)));
+        if is_past_shaper && qdisc != Qdisc::Shaper && end <= self.outgoing.on_wire {
+            return;
+        }
         self.charge_sender(
             &self.outgoing.standing(),
             Ending::Dequeue { due, qdisc },
@@ -212,6 +247,12 @@ impl Flow {
             );
         }
         self.acked_since_send |= ack.is_some();
+        if let Some(repair) = self.outgoing.disprove_repair(segment) {
+            self.excuse(repair, path);
+        }
+        if let Some(turn) = self.turn.as_mut().filter(|_| segment.options.is_cut) {
+            turn.flags |= Flags::OPTIONS_CUT;
+        }
         let newly_acked = before.unacked - (self.outgoing.sent - self.outgoing.acked);
         let (is_sending, is_idle) = (self.is_sending(), self.outgoing.is_idle());
         let Some(ledger) = self.ledger() else { return };
@@ -225,6 +266,18 @@ impl Flow {
             if is_sending && is_idle {
                 ledger.tally.late_ack = Some(now - ledger.charged_until);
             }
+        }
+    }
+
+    /// Nothing was lost after all. If all had been sent by then, only the ACK was late.
+    fn excuse(&mut self, repair: Repair, path: &Path) {
+        let was_tail = self.is_sending()
+            && self.outgoing.is_idle()
+            && self.outgoing.last_sent_at <= repair.began;
+        let phase = self.sending_phase();
+        let round_trip = path.minimum().unwrap_or_default();
+        if let Some(ledger) = self.ledger() {
+            ledger.excuse_repair(phase, was_tail.then_some(round_trip));
         }
     }
 

@@ -1,8 +1,10 @@
 //! What a connection's opening shows: starting numbers, segment size, and times.
 
-use super::outgoing::USUAL_MSS;
+use super::{outgoing::USUAL_MSS, path::Path};
 use crate::{
+    budget::{Constraint, Waits, is_queue},
     event::Segment,
+    record::Role,
     units::{Instant, Seq, Span},
 };
 
@@ -14,9 +16,17 @@ pub(super) struct Syn {
     /// The number of the first byte of data.
     pub data_seq: Seq,
     pub at: Instant,
-    pub repeated: bool,
+    /// When it was last sent again.
+    last_at: Instant,
     mss: Option<u16>,
     has_timestamps: bool,
+    is_cut: bool,
+}
+
+impl Syn {
+    pub fn is_repeated(&self) -> bool {
+        self.last_at > self.at
+    }
 }
 
 #[derive(Debug, Default)]
@@ -32,14 +42,15 @@ pub(super) struct Handshake {
 impl Handshake {
     pub fn note(syn: &mut Option<Syn>, segment: &Segment, now: Instant) {
         match syn {
-            Some(syn) => syn.repeated = true,
+            Some(syn) => syn.last_at = now,
             None => {
                 *syn = Some(Syn {
                     data_seq: segment.seq + 1,
                     at: now,
-                    repeated: false,
+                    last_at: now,
                     mss: segment.options.mss,
                     has_timestamps: segment.options.has_timestamps,
+                    is_cut: segment.options.is_cut,
                 });
             }
         }
@@ -56,6 +67,53 @@ impl Handshake {
             u32::from(ours.mss?.min(theirs.mss?)).checked_sub(options)
         });
         offered.unwrap_or(USUAL_MSS).max(1)
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.sent.iter().chain(&self.received).any(|syn| syn.is_cut)
+    }
+
+    /// The client's.
+    pub fn first_syn(&self, role: Role) -> Option<Syn> {
+        match role {
+            Role::Client => self.sent,
+            Role::Server => self.received,
+        }
+    }
+
+    /// When the client's first SYN was seen, and what the time from then to the handshake's end went to.
+    pub fn waits(&self, role: Role, path: &Path) -> Option<(Instant, Waits)> {
+        let (first, end) = (self.first_syn(role)?, self.established_at?);
+        let repeats = self
+            .sent
+            .iter()
+            .chain(&self.received)
+            .filter(|syn| syn.is_repeated());
+        let last_try = repeats
+            .map(|syn| syn.last_at)
+            .filter(|&at| at < end)
+            .max()
+            .unwrap_or(first.at);
+        let round_trip = end - last_try;
+        let distance = path
+            .minimum()
+            .filter(|&minimum| is_queue(round_trip - minimum, minimum));
+        let distance = distance.unwrap_or(round_trip);
+        let lateness = match path.queue_persists(end) {
+            true => Constraint::Bandwidth,
+            false => Constraint::Unknown,
+        };
+        let mut waits = Waits::default();
+        waits.add(Constraint::Loss, (last_try - first.at).as_micros());
+        waits.add(lateness, (round_trip - distance).as_micros());
+        // Rounded last, so that the parts sum to `connect_us`.
+        waits.add(
+            Constraint::Delay,
+            (end - first.at)
+                .as_micros()
+                .saturating_sub(waits.total_us()),
+        );
+        Some((first.at, waits))
     }
 
     /// From this host's SYN to the end of the handshake.

@@ -20,6 +20,13 @@ pub(super) struct Ledger {
     /// Charged as propagation since the last write. If another write follows,
     /// the RPC was really waiting for that.
     unproven: Span,
+    /// Charged to a queue only because ACKs were late: while more waited to be sent,
+    /// while the application had written no more, and since its last write.
+    lateness: Span,
+    idle_lateness: Span,
+    last_lateness: Span,
+    /// The loss that had been charged when the latest repair began.
+    loss_before_repair: Option<Span>,
     pub rtt: Samples,
     pub bytes_in_flight: Samples,
     pub server_delay: Samples,
@@ -67,7 +74,13 @@ impl Ledger {
     pub fn restart(&mut self, start: Instant) {
         (self.start, self.charged_until) = (start, start);
         self.spans = Default::default();
-        self.unproven = Span::ZERO;
+        (
+            self.unproven,
+            self.lateness,
+            self.idle_lateness,
+            self.last_lateness,
+        ) = Default::default();
+        self.loss_before_repair = None;
         self.tally = Tally::default();
     }
 
@@ -98,8 +111,10 @@ impl Ledger {
                 holder,
                 due_back,
             } => {
-                self.apply(phase, Verdict::Waited(constraint, holder), due_back)
-                    + self.charge(phase, Constraint::Bandwidth, now)
+                let waited = self.apply(phase, Verdict::Waited(constraint, holder), due_back);
+                let late = self.charge(phase, Constraint::Bandwidth, now);
+                self.lateness += late;
+                waited + late
             }
             Verdict::Overdue {
                 constraint,
@@ -115,7 +130,9 @@ impl Ledger {
             } => {
                 let propagation = self.charge(phase, Constraint::Delay, clear_by);
                 self.unproven += propagation;
-                propagation + self.charge(phase, Constraint::Bandwidth, delivered_by)
+                let late = self.charge(phase, Constraint::Bandwidth, delivered_by);
+                self.last_lateness += late;
+                propagation + late
             }
             Verdict::Undecided => Span::ZERO,
         }
@@ -123,15 +140,81 @@ impl Ledger {
 
     /// The sender has more after all: its pause is charged to `cause`.
     pub fn resume(&mut self, phase: Phase, cause: Constraint, now: Instant) {
-        let spans = &mut self.spans[phase as usize];
-        let moved = std::mem::take(&mut self.unproven).min(spans[Constraint::Delay as usize]);
-        spans[Constraint::Delay as usize] = spans[Constraint::Delay as usize] - moved;
-        spans[cause as usize] += moved;
+        let unproven = std::mem::take(&mut self.unproven);
+        // Had the ACKs been prompt, the sender would still have had nothing to send.
+        let late = std::mem::take(&mut self.last_lateness);
+        match cause {
+            Constraint::Application => self.idle_lateness += late,
+            _ => self.lateness += late,
+        }
+        let moved = self.recharge(phase, Constraint::Delay, cause, unproven);
         let waited = moved + self.charge(phase, cause, now);
         if cause == Constraint::RemoteHost {
             self.tally.behind_peer_window += waited;
         }
         self.tally.late_ack = None;
+    }
+
+    /// Nothing has borne out a queue, so late ACKs were more likely a busy peer's. Less than a
+    /// round trip of that is left be. If the piece `ends_with_ack`, the last one's lateness is no part of it.
+    pub fn doubt_queue(&mut self, phase: Phase, round_trip: Span, ends_with_ack: bool) {
+        let (late, idle, last) = (self.lateness, self.idle_lateness, self.last_lateness);
+        if late + idle + last <= round_trip {
+            return;
+        }
+        self.recharge(phase, Constraint::Bandwidth, Constraint::Unknown, late);
+        self.recharge(phase, Constraint::Bandwidth, Constraint::Application, idle);
+        match phase {
+            _ if ends_with_ack => self.take_back(phase, Constraint::Bandwidth, last),
+            Phase::Request => {
+                _ = self.recharge(phase, Constraint::Bandwidth, Constraint::RemoteHost, last)
+            }
+            _ => _ = self.recharge(phase, Constraint::Bandwidth, Constraint::Unknown, last),
+        }
+    }
+
+    pub fn begin_repair(&mut self, phase: Phase) {
+        self.loss_before_repair = Some(self.spans[phase as usize][Constraint::Loss as usize]);
+    }
+
+    /// The latest repair proved needless, so its time went to waiting for the peer's ACK. If it
+    /// was the `tail` of a message, that had arrived within this round trip, and the rest is not charged.
+    pub fn excuse_repair(&mut self, phase: Phase, tail: Option<Span>) {
+        let Some(before) = self.loss_before_repair.take() else {
+            return;
+        };
+        let needless = self.spans[phase as usize][Constraint::Loss as usize] - before;
+        self.tally.in_recovery = self.tally.in_recovery - needless;
+        let Some(round_trip) = tail else {
+            self.recharge(phase, Constraint::Loss, Constraint::RemoteHost, needless);
+            return;
+        };
+        let travel = self.recharge(
+            phase,
+            Constraint::Loss,
+            Constraint::Delay,
+            needless.min(round_trip),
+        );
+        self.unproven += travel;
+        self.take_back(phase, Constraint::Loss, needless - travel);
+    }
+
+    /// Moves up to `span` from one constraint to another. Gives how much it moved.
+    fn recharge(&mut self, phase: Phase, from: Constraint, to: Constraint, span: Span) -> Span {
+        let spans = &mut self.spans[phase as usize];
+        let moved = span.min(spans[from as usize]);
+        spans[from as usize] = spans[from as usize] - moved;
+        spans[to as usize] += moved;
+        moved
+    }
+
+    /// The last `span` was spent waiting for an ACK of data that had arrived.
+    fn take_back(&mut self, phase: Phase, constraint: Constraint, span: Span) {
+        let charged = &mut self.spans[phase as usize][constraint as usize];
+        let span = span.min(*charged);
+        *charged = *charged - span;
+        self.charged_until = Instant(self.charged_until.0 - span.0);
+        self.tally.late_ack = Some(self.tally.late_ack.unwrap_or_default() + span);
     }
 
     pub fn budget(&self) -> Budget {

@@ -10,34 +10,46 @@
 
 mod connection;
 mod ending;
+mod farewell;
 mod flight;
+mod floor;
 mod flow;
 mod handshake;
 mod incoming;
 mod ledger;
+mod opening;
 mod outgoing;
 mod pace;
 mod path;
+mod repair;
+mod rows;
 mod samples;
-mod setup;
+mod shape;
 mod turn;
 mod wait;
 
-use std::{cell::Cell, collections::hash_map::Entry, net::IpAddr, rc::Rc};
+use std::{
+    cell::Cell,
+    collections::hash_map::Entry,
+    net::{IpAddr, SocketAddr},
+    rc::Rc,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 
 use self::{
     connection::{Connection, Output},
+    opening::{Opening, Port},
     path::{Destination, Path},
 };
 use crate::{
-    event::{Event, EventKind},
+    event::{Endpoints, Event, EventKind, Owner},
     record::Record,
-    units::Instant,
+    units::{Instant, Span},
 };
 
-/// Past this many peers with no connection, their minimum RTTs are forgotten. A public
+/// Past this many peers or ports with no connection, what is known of them is forgotten. A public
 /// server meets new ones without end, and every tick looks at each.
 const MAX_IDLE_DESTINATIONS: usize = 4_096;
 
@@ -50,9 +62,19 @@ pub struct Overflow {
     pub events: u64,
 }
 
+/// An RPC that has been waiting for over a second, and has yet to end.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting<'a> {
+    pub endpoints: &'a Endpoints,
+    pub owner: Option<&'a Arc<Owner>>,
+    pub weight: u32,
+    pub waited: Span,
+}
+
 pub struct Assembler {
     connections: HashMap<u64, Box<Connection>>,
     destinations: HashMap<(Option<u32>, IpAddr, IpAddr), Rc<Cell<Destination>>>,
+    ports: HashMap<(Option<u32>, SocketAddr), Rc<Cell<Port>>>,
     max_connections: usize,
     overflow: Overflow,
     output: Output,
@@ -63,6 +85,7 @@ impl Assembler {
         Self {
             connections: HashMap::default(),
             destinations: HashMap::default(),
+            ports: HashMap::default(),
             max_connections,
             overflow: Overflow::default(),
             output: Output::default(),
@@ -82,12 +105,19 @@ impl Assembler {
             }
             (Entry::Occupied(mut entry), _) => entry.get_mut().observe(event, &mut self.output),
             (Entry::Vacant(entry), EventKind::Open(endpoints)) if has_room => {
-                let path = Path::new(Rc::clone(
-                    self.destinations
-                        .entry(endpoints.destination())
-                        .or_default(),
-                ));
-                entry.insert(Box::new(Connection::new(event, *endpoints, path)));
+                let destination = self
+                    .destinations
+                    .entry(endpoints.destination())
+                    .or_default();
+                let path = Path::new(Rc::clone(destination), event.at);
+                let server = endpoints.server();
+                // Every namespace has a loopback of its own.
+                let netns = endpoints.netns.filter(|_| server.ip().is_loopback());
+                let port = self.ports.entry((netns, server));
+                let port =
+                    port.or_insert_with(|| Rc::new(Cell::new(Port::numbered(server.port()))));
+                let opening = Opening::new(Rc::clone(port), endpoints.midstream);
+                entry.insert(Box::new(Connection::new(event, *endpoints, path, opening)));
             }
             (Entry::Vacant(_), EventKind::Open(_)) => self.overflow.connections += 1,
             (Entry::Vacant(_), _) => self.overflow.events += 1,
@@ -103,6 +133,14 @@ impl Assembler {
         self.destinations.retain(|_, destination| {
             Rc::strong_count(destination) > 1 || !(crowded || destination.get().is_stale(now))
         });
+        if self.ports.len() > self.connections.len() + MAX_IDLE_DESTINATIONS {
+            self.ports.retain(|_, port| Rc::strong_count(port) > 1);
+        }
+    }
+
+    /// Drops a connection, and whatever it has yet to write.
+    pub fn forget(&mut self, connection: u64) {
+        self.connections.remove(&connection);
     }
 
     /// Some events were lost, and nothing says whose: flags every open turn.
@@ -124,6 +162,22 @@ impl Assembler {
     /// The finished records, for the caller to drain.
     pub fn records(&mut self) -> &mut Vec<Record> {
         &mut self.output.records
+    }
+
+    /// From now on, gives every turn a second time in [`Self::whole_records`].
+    pub fn keep_whole_records(&mut self) {
+        self.output.whole.get_or_insert_default();
+    }
+
+    /// The same turns with each RPC's pieces put together, for the caller to drain. An RPC comes
+    /// once no more of it can: at the next request or the close, or after 10 s of silence.
+    pub fn whole_records(&mut self) -> Option<&mut Vec<Record>> {
+        self.output.whole.as_mut()
+    }
+
+    pub fn waiting(&self, now: Instant) -> impl Iterator<Item = Waiting<'_>> {
+        let connections = self.connections.values();
+        connections.filter_map(move |connection| connection.waiting(now))
     }
 
     pub fn overflow(&self) -> Overflow {

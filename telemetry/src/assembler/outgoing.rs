@@ -5,6 +5,7 @@ use super::{
     flight::Flight,
     pace::Pace,
     path::{Path, Trust},
+    repair::Repair,
     wait::MEMORY,
 };
 use crate::{
@@ -43,6 +44,14 @@ pub(super) struct Outgoing {
     /// Loss is being repaired until this much is acknowledged.
     recovery_end: Position,
     pub lost_at: Option<Instant>,
+    pub repair: Option<Repair>,
+    /// The kernel's count of packets that met a congestion mark, and when it last rose.
+    marked: Option<u32>,
+    pub marked_at: Option<Instant>,
+    /// When a queue last stood.
+    queued_at: Option<Instant>,
+    /// When new data was last sent.
+    pub last_sent_at: Instant,
     pub progress_at: Instant,
     /// The time between the last two ACKs of new data.
     ack_spacing: Span,
@@ -102,6 +111,11 @@ impl Outgoing {
             last_qdisc: None,
             recovery_end: acked,
             lost_at: None,
+            repair: None,
+            marked: None,
+            marked_at: None,
+            queued_at: None,
+            last_sent_at: Instant::default(),
             progress_at: Instant::default(),
             ack_spacing: Span::ZERO,
             pace: Pace::default(),
@@ -159,10 +173,26 @@ impl Outgoing {
         standing.is_some_and(|(since, minimum)| now - since > minimum.max(STANDING))
     }
 
+    /// Whether more than late ACKs says that the path has lately been full.
+    pub fn has_seen_queue(&self, path: &Path, now: Instant) -> bool {
+        let seen_at = self.queued_at.max(self.marked_at);
+        seen_at.is_some_and(|at| now - at < MEMORY) || path.queue_persists(now)
+    }
+
+    fn trust(&self, path: &Path, now: Instant) -> Trust {
+        match self.is_backed_up() {
+            true => Trust::BackedUp {
+                stands: self.queue_stands(path, now),
+            },
+            false => Trust::Prompt,
+        }
+    }
+
     fn note_queue(&mut self, is_backed_up: bool, path: &Path, now: Instant) {
         self.backed_up_since = is_backed_up.then(|| self.backed_up_since.unwrap_or(now));
         if self.queue_stands(path, now) {
             self.pace.has_met_queue = true;
+            self.queued_at = Some(now);
             self.bottleneck = Some((Constraint::Bandwidth, now));
         }
     }
@@ -175,6 +205,13 @@ impl Outgoing {
     /// the qdisc, and lost ACKs. Sends and writes are left to the caller.
     pub fn catch_up(&mut self, state: &SocketState, now: Instant) {
         self.mss = state.mss.max(1);
+        if self
+            .marked
+            .replace(state.delivered_ce)
+            .is_some_and(|before| before != state.delivered_ce)
+        {
+            self.marked_at = Some(now);
+        }
         self.note_prompt_exits(state);
         let acked = self.locate(state.acked).min(self.sent);
         if acked > self.acked {
@@ -206,6 +243,7 @@ impl Outgoing {
             self.backed_up_since = None;
         }
         self.flight.push(end, now, true);
+        self.last_sent_at = now;
         self.sent = end;
         self.written = self.written.max(end);
         self.writing = false;
@@ -222,9 +260,22 @@ impl Outgoing {
     pub fn resend(&mut self, start: Position, end: Position, now: Instant) {
         self.flight.resent(start, end);
         self.lost_at = Some(now);
+        self.repair
+            .iter_mut()
+            .for_each(|repair| repair.resend(start, end));
         if self.acked >= self.recovery_end {
             self.recovery_end = self.sent;
         }
+    }
+
+    /// Gives the repair that this segment from the peer proves needless, and forgets its loss.
+    pub fn disprove_repair(&mut self, segment: &Segment) -> Option<Repair> {
+        self.repair.take_if(|_| self.flight.has_holes());
+        let repair = self
+            .repair
+            .take_if(|repair| repair.is_disproved_by(segment))?;
+        (self.lost_at, self.recovery_end) = (repair.lost_before, self.acked);
+        Some(repair)
     }
 
     pub fn dequeue(&mut self, end: Position, qdisc: Qdisc, now: Instant) {
@@ -255,7 +306,7 @@ impl Outgoing {
             // A peer reports a hole at once, so these are the round trips of a recovery.
             if let Some(left_at) = self.flight.newly_sacked(end) {
                 self.note_queue(path.shows_queue(now - left_at), path, now);
-                path.sample(now - left_at, Trust::Prompt, now);
+                path.sample(now - left_at, self.trust(path, now), now);
             }
             self.flight.sack(start, end);
         }
@@ -290,7 +341,7 @@ impl Outgoing {
         let by_timer = maybe_held && path.is_timer(rtt, now);
         let carried = segment.len > 0 || segment.flags.intersects(TcpFlags::FIN | TcpFlags::RST);
         let trust = match maybe_held {
-            false => Trust::Prompt,
+            false => self.trust(path, now),
             true if by_timer || carried || squeezed => Trust::Held,
             true => Trust::MaybeHeld,
         };

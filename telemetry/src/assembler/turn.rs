@@ -1,6 +1,6 @@
 //! One turn of a connection. It becomes one row, or several pieces under one id.
 
-use super::ledger::Ledger;
+use super::{ledger::Ledger, shape};
 use crate::{
     event::Sampling,
     record::{Flags, Kind},
@@ -13,6 +13,16 @@ pub(super) const QUIET: Span = Span::secs(1);
 /// A turn is written in pieces of this length, so that a stuck one shows while
 /// it is stuck. Data that comes after a longer silence is no longer its answer.
 pub(super) const PIECE: Span = Span::secs(10);
+
+/// The client's FIN, until it shows that it is still listening.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct HangUp {
+    pub at: Instant,
+    /// How much of the server's stream it had by then.
+    pub delivered: Position,
+    /// That looked like a whole response.
+    pub seemed_whole: bool,
+}
 
 #[derive(Debug)]
 pub(super) struct Turn {
@@ -30,6 +40,10 @@ pub(super) struct Turn {
     pub request_ack: Option<Position>,
     pub began: Instant,
     pub last_request_at: Option<Instant>,
+    pub first_segment: u64,
+    /// If the request's last bytes could be an alert: how `last_request_at` and `overlapped` stood before them.
+    before_alert: Option<(Instant, bool)>,
+    pub hung_up: Option<HangUp>,
     pub responding: bool,
     /// A request and a response were on their way at once.
     pub overlapped: bool,
@@ -60,6 +74,9 @@ impl Turn {
             request_ack: None,
             began: start,
             last_request_at: None,
+            first_segment: 0,
+            before_alert: None,
+            hung_up: None,
             responding: false,
             overlapped: false,
             detached: false,
@@ -91,6 +108,36 @@ impl Turn {
             self.written_until = ledger.charged_until;
             ledger.restart(self.written_until);
         }
+    }
+
+    /// The request grew by `len` bytes.
+    pub fn extend_request(&mut self, len: u64, now: Instant) {
+        self.reopen(now);
+        let before = self.last_request_at.map(|at| (at, self.overlapped));
+        self.before_alert = before.filter(|_| shape::is_alert(len));
+        self.overlapped |= self.responding;
+        self.last_request_at = Some(now);
+    }
+
+    pub fn ends_in_alert(&self) -> bool {
+        self.before_alert.is_some()
+    }
+
+    /// The client is hanging up. An alert that it sent `within` this long was no part of its request.
+    pub fn discount_alert(&mut self, now: Instant, within: Span) {
+        if let Some((at, overlapped)) = self.before_alert.filter(|_| self.waited(now) < within) {
+            (self.last_request_at, self.overlapped) = (Some(at), overlapped);
+        }
+    }
+
+    /// How long the client has waited since the request's last byte.
+    pub fn waited(&self, now: Instant) -> Span {
+        now - self.last_request_at.unwrap_or(self.began)
+    }
+
+    /// Whether it has been written, and silent for too long for more data to be part of it.
+    pub fn has_lapsed(&self, now: Instant) -> bool {
+        self.ledger.is_none() && now - self.written_until > PIECE
     }
 
     /// The client has kept sending, and expects nothing back.

@@ -9,7 +9,7 @@ use super::{
     path::Path,
 };
 use crate::{
-    budget::Constraint,
+    budget::{Constraint, is_queue},
     event::{Qdisc, SocketState},
     units::{Instant, Span},
 };
@@ -213,6 +213,12 @@ impl Interval<'_> {
         self.path_is_full().then_some(left_at + minimum)
     }
 
+    /// When the newest data was due back, if distance cannot explain its taking until `until`.
+    fn overdue_since(&self, until: Instant) -> Option<Instant> {
+        let (left_at, minimum) = self.before.newest_left_at.zip(self.path.minimum())?;
+        is_queue(until - left_at - minimum, minimum).then_some(left_at + minimum)
+    }
+
     fn pace_setter(&self) -> Constraint {
         let capped = |socket: &SocketState| {
             socket.pacing_rate as f64 >= NEAR_PACING_LIMIT * socket.pacing_limit as f64
@@ -249,9 +255,12 @@ impl Interval<'_> {
         })
     }
 
-    /// The congestion window was the limit, on a path with room.
+    /// The congestion window was the limit. A switch that marks packets keeps it
+    /// small so that its queue stays short, and its link is full all the same.
     fn small_window(&self) -> Constraint {
-        if self.lost_lately() {
+        if self.outgoing.marked_at.is_some_and(|at| self.remembers(at)) {
+            Constraint::Bandwidth
+        } else if self.lost_lately() {
             Constraint::Loss
         } else {
             Constraint::CongestionControl
@@ -274,8 +283,9 @@ impl Interval<'_> {
             }
             None => self.to,
         };
+        let due_back = self.due_back().or_else(|| self.overdue_since(delivered_by));
         Verdict::InFlight {
-            clear_by: self.due_back().unwrap_or(delivered_by).min(delivered_by),
+            clear_by: due_back.unwrap_or(delivered_by).min(delivered_by),
             delivered_by,
         }
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::{Options, Tally, decode::Packet, vantage};
 use crate::{
     assembler::Assembler,
-    event::{Endpoints, Event, EventKind, Sampling, Segment, TcpFlags},
+    event::{Endpoints, Event, EventKind, Sampling, Segment, TcpFlags, TcpOptions},
     record::Record,
     units::{Instant, Seq, Span},
 };
@@ -73,6 +73,15 @@ fn direction_of(packet: &Packet) -> usize {
     usize::from(packet.source > packet.destination)
 }
 
+/// Scaling applies after the SYNs, if both offered it. One that was cut may have.
+fn window_shift(own: &TcpOptions, other: &TcpOptions) -> Option<u8> {
+    let declined = |syn: &TcpOptions| syn.window_scale.is_none() && !syn.is_cut;
+    match declined(own) || declined(other) {
+        true => Some(0),
+        false => other.window_scale.and(own.window_scale),
+    }
+}
+
 impl<'a> Conversations<'a> {
     pub fn new(options: &'a Options, watch: &'a mut dyn FnMut(&Event<'_>)) -> Self {
         Self {
@@ -94,6 +103,10 @@ impl<'a> Conversations<'a> {
 
     pub fn observe(&mut self, packet: &Packet, tally: &mut Tally) {
         tally.tcp_packets += 1;
+        if packet.segment.options.is_cut {
+            tally.cut_options += 1;
+            tally.enough_snap_len = tally.enough_snap_len.max(packet.enough_snap_len);
+        }
         self.now = packet.at;
         // A scan of the table is repaid by a tick's length of packets, or waits longer.
         if self.now - self.ticked_at >= TICK.max(Span::micros(100 * self.table.len() as u64)) {
@@ -207,15 +220,9 @@ impl Conversation {
         };
         let (own, other) = (direction_of(packet), 1 - direction_of(packet));
         let mut segment = packet.segment;
-        // Scaling applies after the SYNs, if both offered it. Unseen, only zero is sure.
-        let shifts = self.directions[own].syn.zip(self.directions[other].syn);
-        let shift = shifts.map(|(own, other)| {
-            other
-                .options
-                .window_scale
-                .and(own.options.window_scale)
-                .unwrap_or(0)
-        });
+        let syns = self.directions[own].syn.zip(self.directions[other].syn);
+        let shift = syns.and_then(|(own, other)| window_shift(&own.options, &other.options));
+        // With the scale unknown, only zero is sure.
         if !segment.flags.contains(TcpFlags::SYN) {
             segment.window = segment
                 .window

@@ -3,14 +3,18 @@
 mod container;
 mod conversations;
 mod decode;
+mod layers;
+mod tally;
 mod vantage;
 
 use std::io::{self, Read};
 
 use self::conversations::Conversations;
+pub use self::tally::{Skip, Tally};
 use crate::{
     event::Event,
     record::{Record, Role},
+    units::Instant,
 };
 
 /// Records are handed on this many at a time.
@@ -22,43 +26,6 @@ pub struct Options {
     pub server_ports: Vec<u16>,
     /// The end at which the capture was taken, if the user has said.
     pub vantage: Option<Role>,
-}
-
-/// What a capture held, and what had to be left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub packets: u64,
-    pub tcp_packets: u64,
-    pub duplicates: u64,
-    /// Packets cut off before the end of the fixed TCP header, or fragmented.
-    pub unreadable: u64,
-    pub unknown_link_type: Option<i32>,
-    pub connections_over_limit: u64,
-    /// Reading stopped early, at this offset.
-    pub cut_off_at: Option<usize>,
-}
-
-impl Tally {
-    pub fn warnings(&self) -> Vec<String> {
-        let counted = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
-        let warnings = [
-            self.cut_off_at.map(|offset| {
-                format!("it is cut off or damaged at byte {offset}; all before that was read")
-            }),
-            self.unknown_link_type
-                .map(|link| format!("packets of link type {link} were skipped")),
-            counted(
-                self.unreadable,
-                "packets were fragments, or were cut off before their TCP header",
-            ),
-            counted(
-                self.connections_over_limit,
-                "packets opened connections past the limit, and were skipped",
-            ),
-            (self.tcp_packets == 0).then(|| "it holds no TCP".to_owned()),
-        ];
-        warnings.into_iter().flatten().collect()
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -94,25 +61,61 @@ pub fn read_with_events(
     watch: &mut dyn FnMut(&Event<'_>),
     mut emit: impl FnMut(&[Record]),
 ) -> Result<Tally, Error> {
-    let mut tally = Tally::default();
-    let mut conversations = Conversations::new(options, watch);
-    let cut_off_at = container::for_each_frame(input, |frame| {
-        tally.packets += 1;
-        match decode::packet(frame) {
-            Ok(packet) => conversations.observe(&packet, &mut tally),
-            Err(decode::Skip::NotTcp) => {}
-            Err(decode::Skip::Unreadable) => tally.unreadable += 1,
-            Err(decode::Skip::UnknownLink) => tally.unknown_link_type = Some(frame.link_type),
-        }
-        if conversations.records().len() >= BATCH_ROWS {
-            emit(conversations.records());
-            conversations.records().clear();
-        }
-    })?;
-    conversations.finish();
-    emit(conversations.records());
+    let mut capture = Capture::new(options, watch);
+    let cut_off_at = capture.read(input, &mut emit)?;
     Ok(Tally {
         cut_off_at,
-        ..tally
+        ..capture.finish(&mut emit)
     })
+}
+
+/// When a file's first packet was captured. `start` need only reach that far.
+pub fn first_time(start: &[u8]) -> Option<Instant> {
+    let mut first = None;
+    container::for_each_frame(start, |frame| _ = first.get_or_insert(frame.at)).ok()?;
+    first
+}
+
+/// One capture, which may lie in several files.
+pub struct Capture<'a> {
+    conversations: Conversations<'a>,
+    tally: Tally,
+}
+
+impl<'a> Capture<'a> {
+    pub fn new(options: &'a Options, watch: &'a mut dyn FnMut(&Event<'_>)) -> Self {
+        Self {
+            conversations: Conversations::new(options, watch),
+            tally: Tally::default(),
+        }
+    }
+
+    /// Reads the next file. Gives the offset at which it stopped making sense, if it did.
+    pub fn read(
+        &mut self,
+        input: impl Read,
+        emit: &mut impl FnMut(&[Record]),
+    ) -> Result<Option<usize>, Error> {
+        let Self {
+            conversations,
+            tally,
+        } = self;
+        container::for_each_frame(input, |frame| {
+            tally.packets += 1;
+            match decode::packet(frame) {
+                Ok(packet) => conversations.observe(&packet, tally),
+                Err(skip) => tally.skip(skip),
+            }
+            if conversations.records().len() >= BATCH_ROWS {
+                emit(conversations.records());
+                conversations.records().clear();
+            }
+        })
+    }
+
+    pub fn finish(mut self, emit: &mut impl FnMut(&[Record])) -> Tally {
+        self.conversations.finish();
+        emit(self.conversations.records());
+        self.tally
+    }
 }

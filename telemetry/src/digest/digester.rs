@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{
-    Digest, FIXED, Layout, MINUTE_US, OTHER, TDigest,
-    pieces::{Loose, Pieces},
-};
+use super::{Digest, FIXED, Layout, MINUTE_US, OTHER, TDigest, is_setup};
 use crate::{
     budget::Constraint,
     file::Origin,
-    record::{Flags, Kind, Outcome, Record, Role, SizeClass},
-    schema,
+    record::{Flags, Kind, Outcome, Record, Role},
+    schema, stitch,
     table::{Column, Table, Texts},
 };
 
 /// The assembler writes a piece of an open RPC every 10 s, so after this long none will come.
 const PIECE_WAIT_US: i64 = MINUTE_US;
+
+/// Past this many, an open RPC is digested as it stands.
+const MAX_OPEN: usize = 16_384;
 
 type Categories = Vec<Option<String>>;
 
@@ -32,17 +32,18 @@ pub struct Digester {
     layout: Layout,
     max_groups: usize,
     minutes: BTreeMap<(i64, Option<String>), Minute>,
-    pieces: Pieces,
+    /// RPCs whose last piece is still to come.
+    open: Table,
     crowded_rows: u64,
 }
 
 impl Digester {
     /// A host may have `max_groups` groups in a minute. Once it has half of them,
     /// a new group's peer reads [`OTHER`]. Once it has all, so does every category
-    /// but the few that no digest is without, which make at most 270 groups more.
+    /// but the few that no digest is without, which make at most 1,080 groups more.
     pub fn new(layout: Layout, max_groups: usize) -> Self {
         Self {
-            pieces: Pieces::new(&layout),
+            open: Table::default(),
             layout,
             max_groups,
             minutes: BTreeMap::new(),
@@ -69,17 +70,33 @@ impl Digester {
 
     /// An absent column is null, a row with no `start` is in 1970's first minute,
     /// and one with no `weight` stands for itself.
+    ///
+    /// An RPC's pieces count as one if they come in one table, or if all but the last are `open`.
     pub fn add_table(&mut self, table: &Table) {
+        let piece = table.column("piece");
+        let is_whole = |row: usize| int(piece, row).is_none_or(|piece| piece == 0);
+        if (0..table.rows()).all(is_whole) && open_rpcs(table).is_empty() {
+            return self.digest(table, 0..table.rows());
+        }
+        let mut rows = std::mem::take(&mut self.open);
+        rows.append(table.clone());
+        stitch::table(&mut rows);
+        let mut open = open_rpcs(&rows);
+        open.truncate(MAX_OPEN);
+        self.digest(
+            &rows,
+            (0..rows.rows()).filter(|row| open.binary_search(row).is_err()),
+        );
+        self.open = rows.take(&open);
+    }
+
+    fn digest(&mut self, table: &Table, rows: impl Iterator<Item = usize>) {
         let source = Source::new(&self.layout, table);
         // Rows with the same codes in a minute share a group, whose name is then built once.
         let mut groups = HashMap::<Vec<i64>, Vec<usize>>::default();
         let mut order = Vec::new();
         let mut codes = Vec::new();
-        for row in 0..table.rows() {
-            if source.is_piece(row) {
-                self.add_piece(&source, row);
-                continue;
-            }
+        for row in rows {
             source.codes(row, &mut codes);
             match groups.get_mut(&codes) {
                 Some(rows) => rows.push(row),
@@ -101,7 +118,9 @@ impl Digester {
         let value = |name: &String| other.categories[layout.category(name)?].clone();
         let categories = self.layout.categories.iter().map(value).collect();
         let metrics = self.layout.metrics.iter();
-        let metrics: Vec<Option<usize>> = metrics.map(|name| layout.metric(name)).collect();
+        let metrics: Vec<Option<usize>> = metrics
+            .map(|name| layout.metric_or_stand_in(name))
+            .collect();
         let digest = self.group(other.minute_us, categories, other.rows);
         digest.weight += other.weight;
         for (sum, part) in digest.budget_us.iter_mut().zip(other.budget_us) {
@@ -116,12 +135,7 @@ impl Digester {
 
     /// Takes out the minutes that ended by `time_us`, in order.
     pub fn drain_before(&mut self, time_us: i64) -> Vec<Digest> {
-        for open in self
-            .pieces
-            .give_up_before(time_us.saturating_sub(PIECE_WAIT_US))
-        {
-            self.add_loose(open);
-        }
+        self.give_up_before(time_us.saturating_sub(PIECE_WAIT_US));
         let has_ended = |(minute_us, _): &(i64, Option<String>), _: &mut Minute| {
             minute_us.saturating_add(MINUTE_US) <= time_us
         };
@@ -137,45 +151,18 @@ impl Digester {
         self.drain_before(i64::MAX)
     }
 
-    fn add_piece(&mut self, source: &Source<'_>, row: usize) {
-        let mut piece = source.loose(row);
-        let turn = (
-            source
-                .host
-                .and_then(|host| host.text(row))
-                .map(str::to_owned),
-            int(source.connection, row),
-            int(source.request_seq, row),
-        );
-        if int(source.piece, row) > Some(0) && !self.pieces.holds(&turn) {
-            // More of a reply that had seemed complete. Its RPC has been counted.
-            self.set(&mut piece.categories, "kind", Kind::Stream.name());
-            return self.add_loose(piece);
-        }
-        if let Some(whole) = self.pieces.add(turn, piece, !source.is_open(row)) {
-            self.add_loose(whole);
-        }
-    }
-
-    fn add_loose(&mut self, mut row: Loose) {
-        let bytes = |name: &str| Some(row.metrics[self.layout.metric(name)?] as u64);
-        if let Some((request, response)) = bytes("request_bytes").zip(bytes("response_bytes")) {
-            let size_class = SizeClass::of(request, response);
-            self.set(&mut row.categories, "size_class", size_class.name());
-        }
-        let digest = self.group(row.start_us, row.categories, 1);
-        digest.weight += row.weight;
-        for (sum, part) in digest.budget_us.iter_mut().zip(row.budget_us) {
-            *sum += part * row.weight;
-        }
-        for (metric, value) in digest.metrics.iter_mut().zip(row.metrics) {
-            metric.add(value, row.weight);
-        }
-    }
-
-    fn set(&self, categories: &mut Categories, name: &str, value: &str) {
-        if let Some(index) = self.layout.category(name) {
-            categories[index] = Some(value.to_owned());
+    /// Digests the open RPCs that were last heard of before `time_us`.
+    fn give_up_before(&mut self, time_us: i64) {
+        let [start, duration] = ["start", "duration_us"].map(|name| self.open.column(name));
+        let end_us =
+            |row: usize| [start, duration].map(|column| int(column, row).unwrap_or_default());
+        let is_stale =
+            |&row: &usize| end_us(row).into_iter().fold(0, i64::saturating_add) < time_us;
+        let (stale, kept): (Vec<usize>, Vec<usize>) = (0..self.open.rows()).partition(is_stale);
+        if !stale.is_empty() {
+            let open = std::mem::take(&mut self.open);
+            self.digest(&open, stale.into_iter());
+            self.open = open.take(&kept);
         }
     }
 
@@ -233,19 +220,25 @@ fn has(column: Option<&Column>, row: usize, value: &str) -> bool {
     column.and_then(|column| column.text(row)) == Some(value)
 }
 
+/// Streams and multiplexed turns are not waited for: they may have no end.
+fn open_rpcs(table: &Table) -> Vec<usize> {
+    let [piece, kind, outcome] = ["piece", "kind", "outcome"].map(|name| table.column(name));
+    let is_open = |&row: &usize| {
+        has(outcome, row, Outcome::Open.name())
+            && has(kind, row, Kind::Rpc.name())
+            && int(piece, row).is_some()
+    };
+    (0..table.rows()).filter(is_open).collect()
+}
+
 /// The columns of a table that a layout reads.
 struct Source<'a> {
     categories: Vec<Option<Texts>>,
-    metrics: Vec<Option<&'a Column>>,
+    /// Each with whether its zeros are left out.
+    metrics: Vec<(Option<&'a Column>, bool)>,
     budget: [Option<&'a Column>; Constraint::COUNT],
     start: Option<&'a Column>,
     weight: Option<&'a Column>,
-    host: Option<&'a Column>,
-    connection: Option<&'a Column>,
-    request_seq: Option<&'a Column>,
-    piece: Option<&'a Column>,
-    kind: Option<&'a Column>,
-    outcome: Option<&'a Column>,
 }
 
 impl<'a> Source<'a> {
@@ -256,28 +249,19 @@ impl<'a> Source<'a> {
             metrics: layout
                 .metrics
                 .iter()
-                .map(|name| table.column(name))
+                .map(|name| {
+                    (
+                        table
+                            .column(name)
+                            .or_else(|| table.column(super::stand_in(name)?)),
+                        is_setup(name),
+                    )
+                })
                 .collect(),
             budget: Constraint::ALL.map(|constraint| table.column(&constraint.column())),
             start: table.column("start"),
             weight: table.column("weight"),
-            host: table.column("host"),
-            connection: table.column("connection"),
-            request_seq: table.column("request_seq"),
-            piece: table.column("piece"),
-            kind: table.column("kind"),
-            outcome: table.column("outcome"),
         }
-    }
-
-    fn is_open(&self, row: usize) -> bool {
-        has(self.outcome, row, Outcome::Open.name())
-    }
-
-    /// Streams and multiplexed turns stay in pieces: they may have no end.
-    fn is_piece(&self, row: usize) -> bool {
-        int(self.piece, row).is_some_and(|piece| piece > 0 || self.is_open(row))
-            && has(self.kind, row, Kind::Rpc.name())
     }
 
     fn start_us(&self, row: usize) -> i64 {
@@ -301,18 +285,6 @@ impl<'a> Source<'a> {
         self.categories.iter().map(value).collect()
     }
 
-    fn loose(&self, row: usize) -> Loose {
-        let number = |column: &Option<&Column>| column.and_then(|column| column.number(row));
-        let metrics = self.metrics.iter().map(number);
-        Loose {
-            start_us: self.start_us(row),
-            categories: self.categories(row),
-            weight: self.weight(row),
-            budget_us: self.budget.map(|part| number(&part).unwrap_or_default()),
-            metrics: metrics.map(|value| value.unwrap_or(f64::NAN)).collect(),
-        }
-    }
-
     /// A column at a time, so that one t-digest at a time is in cache.
     fn add_to(&self, digest: &mut Digest, rows: &[usize]) {
         let weights: Vec<f64> = rows.iter().map(|&row| self.weight(row)).collect();
@@ -326,8 +298,9 @@ impl<'a> Source<'a> {
                 .map(|(part, weight)| part * weight)
                 .sum::<f64>();
         }
-        for (metric, &column) in digest.metrics.iter_mut().zip(&self.metrics) {
-            weighted(column).for_each(|(value, weight)| metric.add(value, weight));
+        for (metric, &(column, is_sparse)) in digest.metrics.iter_mut().zip(&self.metrics) {
+            let values = weighted(column).filter(|&(value, _)| !is_sparse || value != 0.0);
+            values.for_each(|(value, weight)| metric.add(value, weight));
         }
     }
 }
@@ -344,8 +317,8 @@ fn category(table: &Table, name: &str) -> Option<Texts> {
         }
         "flags" => {
             let texts = column.to_texts();
-            let setup = |names: &String| Flags::from_names(names) & Flags::SETUP;
-            let kept: Vec<Flags> = texts.values().iter().map(setup).collect();
+            let keep = |names: &String| Flags::from_names(names) & (Flags::SETUP | Flags::GAVE_UP);
+            let kept: Vec<Flags> = texts.values().iter().map(keep).collect();
             Texts::from_keys(rows.map(|row| Some(kept[texts.code(row)?])))
         }
         _ => column.to_texts(),

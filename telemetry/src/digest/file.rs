@@ -43,9 +43,18 @@ impl Encoder {
     }
 
     pub fn opening(origin: Origin, layout: Layout) -> io::Result<Opening> {
+        Self::opening_under(RULES_VERSION, origin, layout)
+    }
+
+    /// The same for digests of rows that this version of the rules charged.
+    pub fn opening_under(
+        rules_version: u32,
+        origin: Origin,
+        layout: Layout,
+    ) -> io::Result<Opening> {
         let header = Header {
             origin,
-            rules_version: RULES_VERSION,
+            rules_version,
             layout,
         };
         Opening::new(FORMAT, &header)
@@ -69,9 +78,13 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     pub fn new(output: W, origin: Origin, layout: Layout) -> io::Result<Self> {
+        Self::starting(output, &Encoder::opening(origin, layout)?)
+    }
+
+    pub fn starting(output: W, opening: &Opening) -> io::Result<Self> {
         Ok(Self {
             encoder: Encoder::new()?,
-            appender: Appender::new(output, &Encoder::opening(origin, layout)?)?,
+            appender: Appender::new(output, opening)?,
         })
     }
 

@@ -10,7 +10,6 @@
 
 mod digester;
 mod file;
-mod pieces;
 mod tdigest;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +31,7 @@ pub const MINUTE_US: i64 = 60_000_000;
 pub const OTHER: &str = "(other)";
 
 /// These decide what a row's numbers mean, so every digest has them and none is
-/// ever [`OTHER`]. Of the flags, only `setup` is kept.
+/// ever [`OTHER`]. Of the flags, only `setup` and `gave-up` are kept.
 const FIXED: [&str; 6] = ["host", "role", "size_class", "kind", "outcome", "flags"];
 
 /// Of the two ports only the server's is kept, since a client's is a matter of chance.
@@ -70,7 +69,7 @@ pub struct Layout {
 impl Layout {
     /// Groups by these as well as by host, role, size class, kind, outcome and flags.
     /// It digests every delay, rate and volume: of those with a spread within one
-    /// RPC, the median.
+    /// RPC, the median. The parts of the set-up are digested where they are not zero.
     pub fn by<'a>(categories: impl IntoIterator<Item = &'a str>) -> Self {
         let is_metric = |spec: &&schema::ColumnSpec| {
             matches!(
@@ -82,9 +81,10 @@ impl Layout {
         let metrics = metrics
             .map(|spec| spec.name.as_str())
             .chain(CONTEXT_METRICS);
+        let setup = Constraint::ALL.map(Constraint::setup_column);
         let layout = Self {
             categories: FIXED.map(str::to_owned).into(),
-            metrics: metrics.map(str::to_owned).collect(),
+            metrics: metrics.map(str::to_owned).chain(setup).collect(),
         };
         layout.and_by(categories)
     }
@@ -105,6 +105,15 @@ impl Layout {
     pub fn metric(&self, name: &str) -> Option<usize> {
         self.metrics.iter().position(|known| known == name)
     }
+
+    /// The same, or the nearest that digests from before that metric have.
+    pub fn metric_or_stand_in(&self, name: &str) -> Option<usize> {
+        self.metric(name).or_else(|| self.metric(stand_in(name)?))
+    }
+}
+
+fn stand_in(metric: &str) -> Option<&'static str> {
+    (metric == "latency_us").then_some("duration_us")
 }
 
 impl Default for Layout {
@@ -125,6 +134,10 @@ pub struct Digest {
     /// Weighted sums, in the order of [`Constraint::ALL`].
     pub budget_us: [f64; Constraint::COUNT],
     pub metrics: Vec<TDigest>,
+}
+
+fn is_setup(metric: &str) -> bool {
+    schema::column(metric).is_some_and(|spec| spec.purpose == Purpose::Budget)
 }
 
 /// The column in which [`tabulate`] puts a percentile, such as `duration_us_p95`.
@@ -164,6 +177,13 @@ pub fn tabulate(layout: &Layout, digests: &[Digest], percentiles: &[u8]) -> Tabl
         table.set(&constraint.column(), mean);
     }
     for (index, name) in layout.metrics.iter().enumerate() {
+        if is_setup(name) {
+            table.set(
+                name,
+                floats(&|digest| Some(digest.metrics[index].sum() / digest.weight)),
+            );
+            continue;
+        }
         table.set(name, floats(&|digest| digest.metrics[index].mean()));
         for &percentile in percentiles {
             let share = f64::from(percentile) / 100.0;

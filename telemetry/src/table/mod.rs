@@ -60,6 +60,13 @@ impl Table {
         }
     }
 
+    /// Sets a cell, if the table has that column.
+    pub fn put(&mut self, name: &str, row: usize, value: Value<'_>) {
+        if let Some(column) = self.column_mut(name) {
+            column.put(row, value);
+        }
+    }
+
     pub fn remove(&mut self, name: &str) -> Option<Column> {
         self.position(name)
             .map(|index| self.columns.remove(index).1)

@@ -5,7 +5,7 @@ use narrows_telemetry::table::Value;
 use crate::{
     filter, present,
     report::{Axis, Chart, Figure, Mark, Scene, Series},
-    rows::Cells,
+    rows::Sorts,
 };
 
 /// Steps that a person would pick, in milliseconds.
@@ -95,9 +95,9 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
             ),
         ),
     ];
-    let duration = Cells::of(scene.data.table, "duration_us");
-    if duration.is_present() {
-        let cost = |&row: &usize| weights[row] * duration.number(row).unwrap_or_default();
+    let sorts = Sorts::of(scene.data.table);
+    if sorts.have_time() {
+        let cost = |&row: &usize| weights[row] * sorts.time_us(row);
         let time = shares(&each(&|rows| rows.iter().map(cost).sum()));
         views.insert(
             1,

@@ -1,0 +1,341 @@
+//! A connection's first turns: which are set-up, and how long the caller waited for them.
+//!
+//! A turn's nature shows only in the next, so rows are held here until it does, or
+//! for a second at most. The first RPC then takes the connect and the set-up as its own.
+
+use std::{cell::Cell, rc::Rc};
+
+use super::{
+    shape::{self, Exchange, Hints, Judgement, Security, Sequel},
+    turn::QUIET,
+};
+use crate::{
+    budget::{Constraint, Waits},
+    record::{Flags, Outcome, Record, Role},
+    units::{Instant, Span},
+};
+
+/// A greeting, two requests for TLS, two hellos, a flight in two parts, and an RPC.
+const MAX_TURNS: usize = 8;
+
+/// A TLS record starts with a header of this length.
+const RECORD_HEADER: u64 = 5;
+
+/// No path's full segment is shorter (RFC 9293), so a shorter one ends a write.
+const LEAST_MSS: u64 = 536;
+
+/// A handshake that is cut off after this long has kept its caller waiting.
+const STUCK_US: u64 = 500_000;
+
+/// Ports that IANA lists for TLS from the first byte, and those of Kubernetes's API and of most proxies.
+const TLS_PORTS: [u16; 11] = [443, 465, 636, 853, 993, 995, 2376, 5061, 5671, 6443, 8443];
+
+/// What the connections to one server's port have shown of it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Port {
+    /// Openings that were evidently TLS, less those that were evidently not.
+    votes: i8,
+    /// The bytes of session tickets that follow a TLS 1.3 handshake.
+    tickets: u64,
+}
+
+impl Port {
+    /// This many openings outvote all that came before.
+    const MOST_VOTES: i8 = 4;
+
+    pub fn numbered(number: u16) -> Self {
+        Self {
+            votes: TLS_PORTS.contains(&number).into(),
+            tickets: 0,
+        }
+    }
+
+    fn security(self) -> Security {
+        match self.votes {
+            1.. => Security::Tls,
+            0 => Security::Unsure,
+            _ => Security::Plain,
+        }
+    }
+}
+
+/// A row that is ready to be written.
+#[derive(Debug)]
+pub(super) struct Row {
+    pub record: Record,
+    /// Another piece of its RPC may follow.
+    pub may_continue: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Opening {
+    port: Rc<Cell<Port>>,
+    judgement: Judgement,
+    /// `None` once the first RPC is out, and if the connection's start was not seen.
+    turns: Option<Box<Turns>>,
+}
+
+#[derive(Debug, Default)]
+struct Turns {
+    exchanges: Vec<Exchange>,
+    /// For each exchange that has a row: when it started, and what it waited for.
+    times: Vec<(i64, Waits)>,
+    /// When the connect started, and what it waited for.
+    connect: Option<(i64, Waits)>,
+    is_mid_write: bool,
+    has_read: bool,
+    reads_records: bool,
+    /// Each with its exchange.
+    held: Vec<(usize, Row)>,
+    held_since: Instant,
+}
+
+impl Opening {
+    pub fn new(port: Rc<Cell<Port>>, is_midstream: bool) -> Self {
+        Self {
+            port,
+            judgement: Judgement::default(),
+            turns: (!is_midstream).then(Box::default),
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.turns.is_none()
+    }
+
+    pub fn holds_rows(&self) -> bool {
+        self.turns
+            .as_ref()
+            .is_some_and(|turns| !turns.held.is_empty())
+    }
+
+    pub fn security(&self) -> Security {
+        match (self.judgement.security, self.port.get().security()) {
+            (Security::Unsure, Security::Tls) => Security::Tls,
+            (own, _) => own,
+        }
+    }
+
+    /// A turn opened, which its source counts as `number`.
+    pub fn open_turn(&mut self, number: u32) {
+        self.turns
+            .take_if(|turns| turns.exchanges.is_empty() && number > 0);
+        if let Some(turns) = &mut self.turns {
+            turns.exchanges.push(Exchange::default());
+            turns.is_mid_write = false;
+        }
+    }
+
+    /// The current turn's request grew by a segment, which may have ended a write.
+    pub fn note_request(&mut self, len: u64, is_pushed: bool) {
+        let Some(turns) = &mut self.turns else { return };
+        let Some(exchange) = turns.exchanges.last_mut() else {
+            return;
+        };
+        if exchange.request == 0 {
+            exchange.first_segment = len;
+        }
+        exchange.request += len;
+        exchange.writes += u32::from(!turns.is_mid_write);
+        turns.is_mid_write = !is_pushed && len >= LEAST_MSS;
+    }
+
+    /// The application took this many bytes in one read.
+    pub fn note_read(&mut self, len: u64) {
+        // PostgreSQL's request for TLS and its answer come first.
+        if let Some(turns) = self
+            .turns
+            .as_mut()
+            .filter(|turns| !turns.has_read && len != 1 && len != 8)
+        {
+            (turns.has_read, turns.reads_records) = (true, len == RECORD_HEADER);
+        }
+    }
+
+    /// The connection ended with an alert.
+    pub fn note_alert(&mut self) {
+        if self.judgement.is_final && self.judgement.security == Security::Unsure {
+            self.vote(Security::Tls);
+        }
+    }
+
+    /// Whether the current turn's request could be the last of a TLS handshake.
+    pub fn is_at_client_flight(&self) -> bool {
+        let turns = self.turns.as_ref();
+        turns.is_some_and(|turns| shape::ends_in_client_flight(&turns.exchanges))
+    }
+
+    /// Whether it is a TLS 1.3 Finished, which needs no answer.
+    pub fn is_at_finished(&self) -> bool {
+        let last = self.turns.as_ref().and_then(|turns| turns.exchanges.last());
+        last.is_some_and(shape::is_finished_1_3)
+            && self.is_at_client_flight()
+            && self.port.get().security() != Security::Plain
+    }
+
+    /// Whether the current turn is the one after that, in which session tickets may yet come.
+    pub fn expects_tickets(&self) -> bool {
+        let earlier = self
+            .turns
+            .as_ref()
+            .and_then(|turns| turns.exchanges.split_last());
+        earlier.is_some_and(|(_, earlier)| {
+            earlier.last().is_some_and(shape::is_finished_1_3)
+                && shape::ends_in_client_flight(earlier)
+        })
+    }
+
+    /// Takes the current turn's first `len` bytes of response for the handshake's, if they are
+    /// its tickets: by their usual size, or because they were sent before the request came.
+    pub fn take_tickets(&mut self, len: u64, came_unasked: bool) -> bool {
+        let (expects_tickets, usual) = (self.expects_tickets(), self.port.get().tickets);
+        let Some(turns) = self.turns.as_mut().filter(|_| expects_tickets) else {
+            return false;
+        };
+        let index = turns.exchanges.len() - 2;
+        let Some((_, row)) = turns.held.iter_mut().rfind(|(own, _)| *own == index) else {
+            return false;
+        };
+        let total = row.record.response_bytes + len;
+        let are_tickets = came_unasked || total == usual;
+        if are_tickets {
+            row.record.response_bytes = total;
+            self.note_tickets(total);
+        }
+        are_tickets
+    }
+
+    fn note_tickets(&self, bytes: u64) {
+        let port = self.port.get();
+        let tickets = port.tickets.max(bytes);
+        self.port.set(Port { tickets, ..port });
+    }
+
+    /// Holds a row of the current turn. `connect` gives the handshake's start and waits.
+    pub fn hold(&mut self, row: Row, connect: impl FnOnce() -> Option<(i64, Waits)>, now: Instant) {
+        let Some(turns) = &mut self.turns else { return };
+        let index = turns.exchanges.len().saturating_sub(1);
+        if let Some(exchange) = turns.exchanges.last_mut() {
+            exchange.response += row.record.response_bytes;
+        }
+        if turns.times.is_empty() {
+            turns.connect = connect();
+        }
+        turns
+            .times
+            .resize(index + 1, (row.record.start_us, Waits::default()));
+        turns.times[index].1 += row.record.budget.waits();
+        if turns.held.is_empty() {
+            turns.held_since = now;
+        }
+        turns.held.push((index, row));
+    }
+
+    /// Gives the rows that can be judged, or have waited long enough.
+    pub fn release(&mut self, sequel: Sequel, now: Instant) -> Vec<Row> {
+        let Some(turns) = &mut self.turns else {
+            return Vec::new();
+        };
+        let hints = Hints {
+            reads_records: turns.reads_records,
+            of_port: self.port.get().security(),
+        };
+        let is_last = sequel == Sequel::Close || turns.exchanges.len() >= MAX_TURNS;
+        let was_final = self.judgement.is_final;
+        if !was_final {
+            self.judgement = shape::judge(&turns.exchanges, sequel, hints);
+        }
+        let judgement = self.judgement;
+        let is_overdue = turns
+            .held
+            .last()
+            .is_some_and(|(_, row)| row.may_continue && sequel == Sequel::NothingYet)
+            || now - turns.held_since > QUIET;
+        let mut rows = Vec::new();
+        if judgement.is_final || is_last || is_overdue {
+            for (index, mut row) in std::mem::take(&mut turns.held) {
+                turns.label(index, &mut row.record, judgement.setup_turns);
+                rows.push(row);
+            }
+        }
+        let tickets = judgement
+            .setup_turns
+            .checked_sub(1)
+            .and_then(|last| turns.exchanges.get(last));
+        let tickets = tickets
+            .filter(|flight| shape::is_finished_1_3(flight))
+            .map(|flight| flight.response);
+        if is_last || (judgement.is_final && turns.times.len() > judgement.setup_turns) {
+            self.turns = None;
+        }
+        if judgement.is_final && !was_final {
+            if judgement.is_evident {
+                self.vote(judgement.security);
+            }
+            if let Some(tickets) = tickets.filter(|_| judgement.security == Security::Tls) {
+                self.note_tickets(tickets);
+            }
+        }
+        rows
+    }
+
+    /// No more of the connection's turns will be seen in order.
+    pub fn abandon(&mut self) -> Vec<Row> {
+        let rows = self.release(Sequel::NothingYet, Instant(u64::MAX));
+        self.turns = None;
+        rows
+    }
+
+    fn vote(&self, security: Security) {
+        let port = self.port.get();
+        let vote = if security == Security::Tls { 1 } else { -1 };
+        let votes = (port.votes + vote).clamp(-Port::MOST_VOTES, Port::MOST_VOTES);
+        self.port.set(Port { votes, ..port });
+    }
+}
+
+impl Turns {
+    /// Flags a row as set-up, or gives the first RPC the time that went before it.
+    fn label(&self, index: usize, record: &mut Record, setup_turns: usize) {
+        // A handshake that fails is the failure of the RPC that it was for.
+        let has_failed = match record.outcome {
+            Outcome::Complete => false,
+            _ if record.budget.duration_us() >= STUCK_US => true,
+            Outcome::Open => false,
+            _ => !record.flags.contains(Flags::GAVE_UP),
+        };
+        if index < setup_turns && !has_failed {
+            record.flags = (record.flags | Flags::SETUP) - Flags::GAVE_UP;
+            if record.outcome != Outcome::Open {
+                record.outcome = Outcome::Complete;
+            }
+        } else if index <= setup_turns && record.piece == 0 && !record.flags.contains(Flags::SETUP)
+        {
+            record.setup = self.waits_before(index, record.endpoints.role);
+        }
+    }
+
+    /// The connect and the turns before `index`, with the client's own work between them.
+    fn waits_before(&self, index: usize, role: Role) -> Waits {
+        let clients_work = match role {
+            Role::Client => Constraint::Application,
+            Role::Server => Constraint::RemoteHost,
+        };
+        let steps = self.connect.iter().chain(&self.times[..=index]);
+        let mut waits = Waits::default();
+        for (position, (&(start_us, own), &(next_us, _))) in
+            steps.clone().zip(steps.skip(1)).enumerate()
+        {
+            // A server's turn ends at its ACK, which may come after the next has begun.
+            let room_us = u64::try_from(next_us - start_us).unwrap_or_default();
+            waits += own.within(room_us);
+            // Before its first RPC, or for long, a client may be waiting for nothing.
+            let gap_us = room_us.saturating_sub(own.total_us());
+            let is_last = position + 1 == index + usize::from(self.connect.is_some());
+            if !is_last && Span::micros(gap_us) < QUIET {
+                waits.add(clients_work, gap_us);
+            }
+        }
+        waits
+    }
+}
