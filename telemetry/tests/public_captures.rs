@@ -11,11 +11,19 @@ use std::{
 };
 
 use flate2::read::GzDecoder;
-use narrows_telemetry::{capture, record::Record};
+use narrows_telemetry::{
+    budget::Constraint,
+    capture,
+    record::{Flags, Record, Role},
+};
 
 fn folder() -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/captures");
     if !folder.exists() {
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "the public captures are not in ../shared/data"
+        );
         let notice = b"SKIPPED: the public captures are not in ../shared/data\n";
         std::io::stderr().write_all(notice).unwrap();
     }
@@ -23,7 +31,11 @@ fn folder() -> Option<PathBuf> {
 }
 
 fn records(path: &Path) -> Vec<Record> {
-    let (file, options) = (File::open(path).unwrap(), capture::Options::default());
+    records_with(path, capture::Options::default())
+}
+
+fn records_with(path: &Path, options: capture::Options) -> Vec<Record> {
+    let file = File::open(path).unwrap();
     let mut records = Vec::new();
     let keep = |batch: &[Record]| records.extend_from_slice(batch);
     match path.extension().unwrap() == "gz" {
@@ -79,7 +91,7 @@ fn tshark_spans(path: &Path) -> u64 {
     tshark
         .arg("-r")
         .arg(path)
-        .args(["-n", "-T", "fields", "-E", "occurrence=f"]);
+        .args(["-n", "-T", "fields", "-E", "occurrence=l"]);
     tshark.args([
         "-Y",
         "tcp.len > 0 && !icmp && tcp.flags.reset == 0 && !tcp.analysis.keep_alive",
@@ -126,4 +138,55 @@ fn every_capture_moves_the_bytes_that_tshark_sees_or_is_flagged_for_a_gap() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn tls_handshakes_and_farewells_are_no_rpcs_and_no_failures() {
+    let Some(folder) = folder() else { return };
+    // The sizes of each turn of application data, as tshark lists the segments.
+    let traces: [(&str, &[(u64, u64)]); 6] = [
+        ("client-certificate", &[(500, 422), (501, 1_769)]),
+        ("hrr", &[]),
+        ("openjdk-25.0.2-zeek.org", &[]),
+        ("pppoe-over-qinq", &[(2_633, 522), (3_423, 522)]),
+        ("psql-aws-ssl-require", &[(105, 42), (70, 347), (47, 118)]),
+        ("tls1.2", &[(58, 2_066)]),
+    ];
+    for (name, expected) in traces {
+        let records = records(&folder.join(format!("zeek_{name}.pcap")));
+        let rpcs = records.iter().filter(|row| row.is_plain());
+        assert_eq!(
+            Vec::from_iter(rpcs.map(|row| (row.request_bytes, row.response_bytes))),
+            expected,
+            "{name}"
+        );
+        assert!(
+            !records.iter().any(|row| row.outcome.is_failure()),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_cut_window_scale_and_a_second_route_raise_no_alarm() {
+    let Some(folder) = folder() else { return };
+    let cases = folder.with_file_name("cases");
+    let [cut, whole] =
+        [96, 128].map(|len| records(&cases.join(format!("ipv6_snap{len}.pcap"))).remove(0));
+    assert_eq!((cut.budget, cut.flags), (whole.budget, Flags::OPTIONS_CUT));
+
+    let at_client = capture::Options {
+        vantage: Some(Role::Client),
+        ..capture::Options::default()
+    };
+    let rows = records_with(&cases.join("two_routes.pcap"), at_client);
+    assert_eq!(
+        (
+            rows.len(),
+            rows.iter()
+                .map(|row| row.budget[Constraint::Bandwidth])
+                .sum()
+        ),
+        (100, 0)
+    );
 }

@@ -15,8 +15,8 @@ use nix::{
 
 use crate::lab::Port;
 
-/// Enough for Ethernet, IPv4 and the longest TCP header.
-pub const HEADERS_ONLY: u32 = 96;
+/// Enough for a cooked link, two VLAN tags, IPv6 and the longest TCP header.
+pub const HEADERS_ONLY: u32 = 128;
 
 pub struct Capture {
     process: Child,

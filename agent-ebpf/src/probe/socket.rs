@@ -34,7 +34,7 @@ static ONE_IN: Array<u32, 1> = Array::new();
 const OPENING_TURNS: u32 = 6;
 
 /// A first request of this size is neither a request for TLS nor a hello, so no set-up follows.
-const PLAINLY_AN_RPC: Range<u32> = 9..150;
+const PLAINLY_AN_RPC: Range<u32> = 9..110;
 
 /// aya's `SkStorage` with `BPF_F_CLONE` added, so that an accepted socket is
 /// born with its listener's mark and its first moments are seen.

@@ -139,7 +139,7 @@ fn create(out: &Path, host: usize, name: &str) -> Result<Writer<BufWriter<File>>
     )?)
 }
 
-/// The budget's totals and the duration are summed afresh from the phases.
+/// The budget's totals, the duration and the latency are summed afresh from the phases.
 fn jittered(block: &Table, rng: &mut impl Rng) -> Table {
     let mut table = block.clone();
     for (name, column) in block.columns() {
@@ -175,5 +175,8 @@ fn jittered(block: &Table, rng: &mut impl Rng) -> Table {
         "duration_us",
         sum(&table, &Constraint::ALL.map(Constraint::column)),
     );
+    let parts =
+        [Constraint::column, Constraint::setup_column].map(|name| Constraint::ALL.map(name));
+    table.set("latency_us", sum(&table, &parts.concat()));
     table
 }

@@ -82,7 +82,7 @@ pub fn what_would_help(constraint: Constraint, is_client: bool, totals: &Totals)
             "These RPCs failed. Look at why the server refused, reset or never answered them.".to_owned()
         }
         Some(latency) if is_fast(latency) => "Nothing needed: these RPCs are fast.".to_owned(),
-        None if totals.rpcs == 0.0 && totals.seconds == Some(0.0) => {
+        None if totals.is_only_setup() => {
             "Nothing here: set-up counts in the latency of each connection's first RPC.".to_owned()
         }
         _ if totals.setup_share <= MOSTLY_SETUP => remedy(constraint, is_client),

@@ -53,6 +53,13 @@ pub struct Totals {
     pub time_by_constraint: BTreeMap<String, f64>,
 }
 
+impl Totals {
+    /// Whether its rows are set-up and farewells, which hold no time of their own.
+    pub fn is_only_setup(&self) -> bool {
+        self.rpcs == 0.0 && self.seconds == Some(0.0)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Latency {
     pub column: String,

@@ -32,7 +32,11 @@ pub fn lines(model: &Model) -> Vec<String> {
         index < DETAILED_BLOBS || blob.time_share >= Some(MUCH_TIME) || blob.totals.failed > 0.0
     };
     let mut brief = Vec::new();
-    for (index, blob) in model.blobs.iter().enumerate() {
+    let (setup, blobs): (Vec<&Blob>, Vec<&Blob>) = model
+        .blobs
+        .iter()
+        .partition(|blob| blob.totals.is_only_setup());
+    for (index, blob) in blobs.into_iter().enumerate() {
         if is_detailed(index, blob) {
             lines.extend([String::new(), title(model, blob)]);
             lines.extend(
@@ -43,6 +47,14 @@ pub fn lines(model: &Model) -> Vec<String> {
         } else {
             brief.push(title(model, blob));
         }
+    }
+    if !setup.is_empty() {
+        let ids: Vec<String> = setup.iter().map(|blob| blob.id.to_string()).collect();
+        brief.push(format!(
+            "Set-up and farewells ({} of turns) are in blob {}. A first RPC's latency has its set-up.",
+            percent(setup.iter().map(|blob| blob.share).sum()),
+            ids.join(", ")
+        ));
     }
     brief.extend(background(model));
     if !brief.is_empty() {
@@ -142,17 +154,16 @@ pub fn latency(totals: &Totals) -> Option<String> {
 
 /// Says so if too few sampled rows stand behind the figures.
 pub fn few_rows(totals: &Totals) -> Option<String> {
-    let (recorded, all) = (
-        count(totals.recorded),
-        if totals.rpcs > 0.0 {
-            totals.rpcs
-        } else {
-            totals.weight
-        },
-    );
-    totals
-        .few_rows
-        .then(|| format!("only {recorded} sampled rows stand for {}", count(all)))
+    let all = if totals.rpcs > 0.0 {
+        totals.rpcs
+    } else {
+        totals.weight
+    };
+    totals.few_rows.then(|| stand_for(totals.recorded, all))
+}
+
+pub fn stand_for(rows: f64, all: f64) -> String {
+    format!("only {} sampled rows stand for {}", count(rows), count(all))
 }
 
 /// The constraints that hold at least 1% of the time, largest first.

@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use narrows_mixture::distance::Empirical;
-use narrows_telemetry::{budget::Constraint, table::Table};
+use narrows_telemetry::{budget::Constraint, support::Support, table::Table};
 use serde::Serialize;
 
 use self::{change::Guess, rpc::Rpc};
 use crate::{
     digests,
-    present::percent,
+    present::{percent, summary},
     rows::{self, Budgets},
 };
 
@@ -177,8 +177,14 @@ fn service(
             0.0
         }
     }) / time;
+    let mut support = Support::default();
+    fates
+        .iter()
+        .for_each(|fate| support.add(1.0, fate.rpc.weight));
     let cannot_tell = if fates.len() < FEWEST_FOR_P50 {
         Some(format!("only {} of its RPCs were recorded", fates.len()))
+    } else if support.is_thin() {
+        Some(summary::stand_for(support.rows, sum(&|_| 1.0)))
     } else if unseen_share > MOST_UNSEEN {
         Some(format!(
             "{} of its time is out of sight: record the end that sends the data",

@@ -129,6 +129,7 @@ mod tests {
                         0.0
                     }
                 }),
+                setup: Default::default(),
                 in_service: Default::default(),
                 floor: (0.0, Constraint::Delay),
                 connection,

@@ -7,9 +7,11 @@ mod causal;
 mod compare;
 mod digests;
 mod explain;
+mod latency;
 mod manners;
 mod model;
 mod prometheus;
+mod recordings;
 mod refusals;
 mod report;
 #[path = "../../examples/fleet/resample.rs"]

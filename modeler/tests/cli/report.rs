@@ -107,7 +107,7 @@ fn a_models_report_draws_every_figure_links_its_plots_and_keeps_names_as_text() 
     );
 
     let titles = [
-        "Duration",
+        "Latency",
         "Delay breakdown",
         "Time budget",
         "Linked scatter plots",

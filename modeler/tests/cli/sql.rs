@@ -150,13 +150,20 @@ fn check(dialect: &str, python: &Path) {
         ["host", "start"],
     );
 
-    let labels = cells(&folder, "label.out.parquet", ["blob", "duration_us"]);
+    let labels = cells(
+        &folder,
+        "label.out.parquet",
+        ["blob", "latency_us", "flags"],
+    );
     for [blob, rows, seconds] in cells(&folder, "summary.out.parquet", ["blob", "rows", "seconds"])
     {
-        let micros = labels
-            .iter()
-            .filter(|row| row[0] == blob)
-            .map(|row| row[1].parse::<f64>().unwrap());
+        let micros = labels.iter().filter(|row| row[0] == blob).map(|row| {
+            if row[2].contains("setup") {
+                0.0
+            } else {
+                row[1].parse::<f64>().unwrap()
+            }
+        });
         assert_eq!(micros.clone().count().to_string(), rows);
         assert!((micros.sum::<f64>() / 1e6 - seconds.parse::<f64>().unwrap()).abs() < 1e-6);
     }

@@ -13,7 +13,7 @@
 use std::ops::RangeInclusive;
 
 /// From a bare hello to one with a post-quantum key share and a resumption ticket.
-const CLIENT_HELLO: RangeInclusive<u64> = 150..=4_096;
+const CLIENT_HELLO: RangeInclusive<u64> = 110..=4_096;
 
 /// A HelloRetryRequest, with room for a cookie.
 const RETRY: RangeInclusive<u64> = 50..=400;
@@ -109,6 +109,16 @@ impl Exchange {
     fn is_answered_by_finished(&self) -> bool {
         (43..=107).contains(&self.response) && self.response % 4 == 3
     }
+
+    /// TLS 1.2's flight with a key of P-384, P-521, or 2,048 bits and more, answered with a ticket.
+    fn is_key_exchange(&self) -> bool {
+        const HEADERS: u64 = 5 + 4;
+        const KEYS: [u64; 5] = [1 + 97, 1 + 133, 2 + 256, 2 + 384, 2 + 512];
+        const CIPHER_AND_FINISHED: [u64; 2] = [43, 51];
+        let fits =
+            |key: &u64| CIPHER_AND_FINISHED.contains(&self.request.wrapping_sub(HEADERS + key));
+        KEYS.iter().any(fits) && self.writes == 1 && (1..=MAX_TICKETS).contains(&self.response)
+    }
 }
 
 /// Where the hello would be, after any greeting and requests for TLS.
@@ -196,6 +206,7 @@ pub(super) fn judge(exchanges: &[Exchange], sequel: Sequel, hints: Hints) -> Jud
         (None, Sequel::Request(len)) => Some(len),
         (None, _) => None,
     };
+    let next_has_ended = rest.len() > 2 || (rest.len() == 2 && sequel != Sequel::NothingYet);
     let is_short = is_short_flight(hello, flight);
     if is_short && flight.response == 0 && next.is_some() {
         // The client spoke twice. In TLS 1.2 the second write may be the rest of its flight.
@@ -205,17 +216,28 @@ pub(super) fn judge(exchanges: &[Exchange], sequel: Sequel, hints: Hints) -> Jud
                 || (rest.is_answered_by_finished()
                     && rest.request + CHANGE_CIPHER_SPEC == rest.response)
         });
-        let has_ended = rest.len() > 2 || (rest.len() == 2 && sequel != Sequel::NothingYet);
-        return tls(1 + usize::from(is_rest), true, has_ended);
+        return tls(1 + usize::from(is_rest), true, next_has_ended);
     }
     let is_long = LONG_CLIENT_FLIGHT.contains(&flight.request) && hello.response >= CERTIFIED;
     let has_ended = next.is_some();
     let fits = (is_short
         && flight.response <= MAX_TICKETS
         && (flight.response > 0 || is_finished_1_3(flight)))
-        || (is_long && flight.is_answered_by_finished());
+        || (is_long && flight.is_answered_by_finished())
+        || (is_long
+            && flight.is_key_exchange()
+            && next.is_some_and(|len| len.abs_diff(flight.request) > flight.request / 8));
     if fits && (hints.of_port != Security::Plain || hints.reads_records) {
-        return tls(1, false, has_ended);
+        // More tickets may come in the next turn.
+        return tls(
+            1,
+            false,
+            if is_finished_1_3(flight) {
+                next_has_ended
+            } else {
+                has_ended
+            },
+        );
     }
     let ends_in_alert = next.is_some_and(is_alert);
     if !is_hinted && !ends_in_alert {

@@ -80,6 +80,9 @@ impl Digester {
         }
         let mut rows = std::mem::take(&mut self.open);
         rows.append(table.clone());
+        if rows.column("size_class").is_none() {
+            rows.set("size_class", Column::Text(Texts::repeat(None, rows.rows())));
+        }
         stitch::table(&mut rows);
         let mut open = open_rpcs(&rows);
         open.truncate(MAX_OPEN);

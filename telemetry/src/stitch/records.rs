@@ -6,27 +6,32 @@ use crate::record::{Kind, Record};
 /// An upload may yet be answered, and become an RPC. After this long it is taken for an endless stream.
 const LONGEST_UPLOAD_US: u64 = 15 * 60_000_000;
 
-/// The RPC that may have more pieces to come, with the duration of its longest.
 #[derive(Debug, Default)]
-pub(crate) struct Stitcher(Option<Box<(Record, u64)>>);
+pub(crate) struct Stitcher {
+    /// The turn's pieces up to the last that is no stream, and the streams since.
+    rpc: Option<Box<Folded>>,
+    streams: Option<Box<Folded>>,
+}
+
+/// Some pieces as one, with the duration of the longest.
+type Folded = (Record, u64);
 
 impl Stitcher {
     /// Adds to `whole` what `piece` completes.
     pub fn add(&mut self, piece: &Record, may_continue: bool, whole: &mut Vec<Record>) {
-        let goes_on = |held: &Record| {
-            let is_upload =
-                held.kind == Kind::Stream && held.budget.duration_us() < LONGEST_UPLOAD_US;
-            held.turn == piece.turn && (piece.kind != Kind::Stream || is_upload)
-        };
-        match self.0.as_deref_mut() {
-            Some((held, longest_us)) if goes_on(held) => absorb(held, longest_us, piece),
-            _ => {
-                self.finish(whole);
-                if !may_continue {
-                    return whole.push(piece.clone());
-                }
-                self.0 = Some(Box::new((piece.clone(), piece.budget.duration_us())));
-            }
+        let is_endless = |streams: &Folded| streams.0.budget.duration_us() >= LONGEST_UPLOAD_US;
+        if piece.piece == 0 || self.streams.as_deref().is_some_and(is_endless) {
+            self.finish(whole);
+        }
+        if piece.piece == 0 && !may_continue {
+            return whole.push(piece.clone());
+        }
+        fold(
+            &mut self.streams,
+            Box::new((piece.clone(), piece.budget.duration_us())),
+        );
+        if let Some(latest) = self.streams.take_if(|_| piece.kind != Kind::Stream) {
+            fold(&mut self.rpc, latest);
         }
         if !may_continue {
             self.finish(whole);
@@ -34,14 +39,22 @@ impl Stitcher {
     }
 
     pub fn finish(&mut self, whole: &mut Vec<Record>) {
-        whole.extend(self.0.take().map(|held| held.0));
+        let held = self.rpc.take().into_iter().chain(self.streams.take());
+        whole.extend(held.map(|held| held.0));
     }
 }
 
-fn absorb(whole: &mut Record, longest_us: &mut u64, piece: &Record) {
+fn fold(held: &mut Option<Box<Folded>>, later: Box<Folded>) {
+    match held {
+        Some(held) => absorb(held, &later),
+        None => *held = Some(later),
+    }
+}
+
+fn absorb((whole, longest_us): &mut Folded, (piece, its_longest_us): &Folded) {
     let earlier = whole.metrics;
-    if piece.budget.duration_us() >= *longest_us {
-        *longest_us = piece.budget.duration_us();
+    if its_longest_us >= longest_us {
+        *longest_us = *its_longest_us;
         whole.metrics = piece.metrics;
         whole.owner.clone_from(&piece.owner);
         (whole.dscp, whole.congestion_control) = (piece.dscp, piece.congestion_control);

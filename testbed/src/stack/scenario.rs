@@ -132,7 +132,7 @@ impl Scenario {
 impl Customers {
     fn start(&self, stack: &Stack, answers: &Path) -> Result<Child> {
         let mut python = stack.client.near.node.command(PYTHON);
-        python.args(["-c", include_str!("client.py")]);
+        python.args(["-c", include_str!("../../experiments/stack/client.py")]);
         python.args([stack.web.near.v4.to_string(), serde_json::to_string(self)?]);
         Ok(python.arg(answers).stdin(Stdio::null()).spawn()?)
     }

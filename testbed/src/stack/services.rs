@@ -131,7 +131,10 @@ impl Stack {
     }
 
     fn start_app(&self) -> Result<()> {
-        fs::write(self.lab.scratch().join("app.py"), include_str!("app.py"))?;
+        fs::write(
+            self.lab.scratch().join("app.py"),
+            include_str!("../../experiments/stack/app.py"),
+        )?;
         let mut gunicorn = self.app.near.node.command(PYTHON);
         gunicorn
             .args("-m gunicorn --workers 2 --threads 8 --keep-alive 75 app".split(' '))

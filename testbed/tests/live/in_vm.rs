@@ -5,13 +5,14 @@ use std::{
     process::Stdio,
 };
 
+use narrows_telemetry::budget::Constraint;
 use narrows_testbed::programs;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 
-use crate::rig::{column, sizes};
+use crate::rig::{Rig, Row, column, sizes, total};
 
 #[test]
 #[ignore = "run by `cargo xtask vm-test`"]
@@ -79,4 +80,102 @@ fn without_a_cgroup_the_whole_host_is_watched() {
         sizes(&rig.export(&[&rig.path("records")], &[])),
         [(90, 5_000); 2]
     );
+}
+
+/// The constraint that holds the most time of all the rows.
+fn leading(rows: &[Row]) -> Constraint {
+    Constraint::leading(&Constraint::ALL.map(|constraint| total(rows, &constraint.column())))
+}
+
+fn with_qdisc(rig: Rig, qdisc: &str) -> Rig {
+    let command = format!(
+        "tc qdisc replace dev {} root {qdisc}",
+        rig.server.near.interface
+    );
+    rig.configure(rig.server(), &command);
+    rig
+}
+
+#[test]
+#[ignore = "run by `cargo xtask vm-test`"]
+fn cake_and_netem_are_rate_limiters_only_with_a_rate() {
+    for qdisc in ["cake bandwidth 4mbit", "netem rate 4mbit"] {
+        let rows = with_qdisc(rig!(), qdisc).record_bulk(false);
+        assert_eq!(
+            leading(&rows),
+            Constraint::RateLimiter,
+            "{qdisc}: {}",
+            rows[1].0
+        );
+    }
+    let rows = with_qdisc(rig!(), "cake").record_bulk(false);
+    assert_eq!(total(&rows, "budget_rate_limiter_us"), 0);
+
+    let rows = with_qdisc(rig!(), "netem delay 100ms").record_bulk(false);
+    assert_eq!(total(&rows, "budget_rate_limiter_us"), 0);
+    let last = &rows[3];
+    assert!(
+        last.int("rtt_p50_us") >= 100_000 && last.int("budget_delay_us") > 50_000,
+        "{}",
+        last.0
+    );
+}
+
+#[test]
+#[ignore = "run by `cargo xtask vm-test`"]
+fn ipsec_changes_no_size_or_outcome_and_hides_no_shaper() {
+    for mode in ["transport", "tunnel"] {
+        let rig = with_qdisc(rig!(), "tbf rate 4mbit burst 4000 limit 300000");
+        let ends = [&rig.server.near, &rig.client.near];
+        for own in ends {
+            for (spi, [from, to]) in [(1_000, ends), (2_000, [ends[1], ends[0]])] {
+                let direction = if from.v4 == own.v4 { "out" } else { "in" };
+                let route = format!("src {} dst {}", from.v4, to.v4);
+                let commands = format!(
+                    "ip xfrm state add {route} proto esp spi {spi} mode {mode} aead rfc4106(gcm(aes)) 0x{} 128; \
+                     ip xfrm policy add {route} dir {direction} tmpl {route} proto esp mode {mode}",
+                    "2a".repeat(20)
+                );
+                rig.configure(&own.node, &commands);
+            }
+        }
+        let rows = rig.record_bulk(false);
+        assert_eq!(
+            leading(&rows),
+            Constraint::RateLimiter,
+            "{mode}: {}",
+            rows[1].0
+        );
+    }
+}
+
+#[test]
+#[ignore = "run by `cargo xtask vm-test`"]
+fn a_read_in_softirq_does_not_give_the_connection_to_whoever_was_running() {
+    let rig = rig!();
+    let agent = rig.agent(&[]);
+    let pid: i64 = rig.converse("sockmap").trim().parse().unwrap();
+    let [servers, _] = rig.finish(agent);
+    assert_eq!(
+        Vec::from_iter(servers.iter().map(|row| row.int("pid"))),
+        [pid; 6]
+    );
+}
+
+/// The scorecard's slow link, with a switch that marks packets as a data centre's does.
+#[test]
+#[ignore = "run by `cargo xtask vm-test`"]
+fn a_link_that_dctcp_keeps_full_with_a_short_queue_is_bandwidth() {
+    let rig = rig!();
+    rig.lab.route(Some("dctcp")).unwrap();
+    let port = &rig.client.far;
+    let commands = format!(
+        "tc qdisc add dev {0} root handle 1: tbf rate 4mbit burst 3100 limit 300000; \
+         tc qdisc add dev {0} parent 1:1 fq_codel ecn ce_threshold 5ms",
+        port.interface
+    );
+    rig.configure(&port.node, &commands);
+    let rows = rig.record_bulk(false);
+    assert!(total(&rows, "ce_marked_packets") > 0);
+    assert_eq!(column(&rows, "constraint"), ["bandwidth"; 4]);
 }

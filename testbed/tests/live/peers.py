@@ -304,6 +304,76 @@ def capped_client(connection):
     ask(connection, 10, 500_000)
 
 
+def pauses_server(connection):
+    for rpc in range(30):
+        answer(connection, 100, 500)
+        if rpc % 10 == 5:
+            time.sleep(2.2)
+        give(connection, 500)
+    await_close(connection)
+
+
+def pauses_client(connection):
+    for _ in range(30):
+        ask(connection, 100, 1000)
+
+
+def hang_server(connection):
+    take(connection, 100)
+    await_close(connection)
+
+
+def hang_client(connection):
+    give(connection, 100)
+    await_file("seen")
+
+
+def bulk_server(connection):
+    for _ in range(4):
+        answer(connection, 100, 150_000)
+    await_close(connection)
+
+
+def bulk_client(connection):
+    open("connected", "w").close()
+    await_file("attached")
+    for _ in range(4):
+        ask(connection, 100, 150_000)
+
+
+def sockmap_server(connection):
+    """Has the kernel read in softirq, through a stream parser that passes every byte on."""
+
+    def bpf(command, layout, *values):
+        attributes = ctypes.create_string_buffer(struct.pack(layout, *values), 128)
+        result = ctypes.CDLL(None).syscall(321, command, attributes, 128)
+        assert result >= 0, f"bpf command {command} failed"
+        return result
+
+    map_create, map_update, program_load, program_attach = 0, 2, 5, 8
+    sockets = bpf(map_create, "IIII", 15, 4, 4, 1)
+    # The parser gives the buffer's length, and the verdict is SK_PASS.
+    for attach_type, instruction in [(4, "6110000000000000"), (5, "b700000001000000")]:
+        code = ctypes.create_string_buffer(bytes.fromhex(instruction + "9500000000000000"))
+        licence = ctypes.create_string_buffer(b"GPL")
+        program = bpf(program_load, "IIQQ", 14, 2, ctypes.addressof(code), ctypes.addressof(licence))
+        bpf(program_attach, "III", sockets, program, attach_type)
+    answer(connection, 100, 2000)
+    key, value = ctypes.c_uint32(0), ctypes.c_uint32(connection.fileno())
+    bpf(map_update, "IQQ", sockets, ctypes.addressof(key), ctypes.addressof(value))
+    open("mapped", "w").close()
+    for _ in range(5):
+        answer(connection, 100, 2000)
+    print(os.getpid())
+
+
+def sockmap_client(connection):
+    ask(connection, 100, 2000)
+    await_file("mapped")
+    for _ in range(5):
+        ask(connection, 100, 2000)
+
+
 def main():
     global LISTENER
     resource.setrlimit(resource.RLIMIT_NOFILE, (16_384, 16_384))

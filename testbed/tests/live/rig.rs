@@ -20,6 +20,8 @@ pub struct Rig {
     pub lab: Lab,
     pub server: Link,
     pub client: Link,
+    /// Where clients find the server, unless that is its own address on its link.
+    pub overlay: Option<&'static str>,
 }
 
 pub const METRICS_PORT: u16 = 9464;
@@ -85,6 +87,7 @@ impl Rig {
             lab,
             server,
             client,
+            overlay: None,
         })
     }
 
@@ -97,11 +100,41 @@ impl Rig {
     }
 
     pub fn address(&self) -> String {
-        self.server.near.v4.to_string()
+        self.overlay
+            .map_or(self.server.near.v4.to_string(), str::to_owned)
     }
 
     pub fn nginx(&self) -> Nginx {
         Nginx::start(&self.lab, self.server(), "", "").unwrap()
+    }
+
+    /// Serves TLS on `port` too, with a certificate of its own making.
+    pub fn nginx_with_tls(&self, port: u16) -> Nginx {
+        let [key, certificate] =
+            ["key.pem", "certificate.pem"].map(|name| self.path(name).display().to_string());
+        let request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab";
+        self.server()
+            .run(&format!("{request} -keyout {key} -out {certificate}"))
+            .unwrap();
+        let tls = format!(
+            "listen {port} ssl; ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key};"
+        );
+        Nginx::start(&self.lab, self.server(), "", &tls).unwrap()
+    }
+
+    /// Runs commands on a node. Their words are separated by spaces, and they by semicolons.
+    pub fn configure(&self, node: &Node, commands: &str) {
+        commands
+            .split(';')
+            .for_each(|line| drop(node.run(line).unwrap()));
+    }
+
+    /// What `narrows model --json` says of some inputs.
+    pub fn model(&self, inputs: &Path, options: &[&str]) -> Value {
+        let mut model = narrows();
+        model.arg("model").arg(inputs).args(options);
+        let printed = programs::output(model.args(["--json", "-o"]).arg(self.path("model")));
+        serde_json::from_str(&printed.unwrap()).unwrap()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -157,6 +190,21 @@ impl Rig {
                     row.0
                 );
             }
+        }
+        for row in rows.iter().filter(|row| !row.0["latency_us"].is_null()) {
+            let setup = row
+                .0
+                .as_object()
+                .unwrap()
+                .keys()
+                .filter(|name| name.starts_with("setup_"));
+            let setup_us: i64 = setup.map(|name| row.int(name)).sum();
+            assert_eq!(
+                row.int("duration_us") + setup_us,
+                row.int("latency_us"),
+                "{}",
+                row.0
+            );
         }
         rows.sort_by(|one, other| one.text("start").cmp(other.text("start")));
         rows
@@ -258,6 +306,24 @@ impl Rig {
         let output = server.wait_with_output().unwrap();
         assert!(output.status.success());
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The server's rows of four replies of 150 kB, on a connection that may be older than the agent.
+    pub fn record_bulk(&self, is_older: bool) -> Vec<Row> {
+        let early = (!is_older).then(|| self.agent(&[]));
+        let mut server = self.serve("bulk");
+        let mut client = self.peer(self.client(), "bulk", "client").spawn().unwrap();
+        wait_for("the connection", || self.path("connected").exists());
+        let agent = early.unwrap_or_else(|| self.agent(&[]));
+        std::fs::write(self.path("attached"), "").unwrap();
+        assert!(client.wait().unwrap().success() && server.wait().unwrap().success());
+        let [servers, clients] = self.finish(agent);
+        for rows in [&servers, &clients] {
+            assert_eq!(sizes(rows), [(100, 150_000); 4]);
+            assert_eq!(column(rows, "outcome"), ["complete"; 4]);
+            assert!(!column(rows, "flags").concat().contains("events-lost"));
+        }
+        servers
     }
 
     pub fn record(&self, scenario: &str) -> [Vec<Row>; 2] {

@@ -1,11 +1,11 @@
 //! Who an RPC belongs to, against what the test itself arranged.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, process::Stdio};
 
-use narrows_testbed::{nginx::Nginx, programs};
+use narrows_testbed::{agent::Agent, nginx::Nginx, programs};
 
 use super::http::{fetch_all, serve_files};
-use crate::rig::{column, sizes};
+use crate::rig::{agent_program, column, sizes};
 
 #[test]
 fn a_row_names_its_user_unit_namespace_class_and_labels() {
@@ -90,4 +90,36 @@ fn connections_past_the_limit_are_counted_and_the_rest_are_whole() {
     let log = agent.stop().unwrap();
     assert!(log.contains("lost 1 connections to a full table"), "{log}");
     assert_eq!(sizes(&rig.export(&[&rig.path("records")], &[])), expected);
+}
+
+#[test]
+fn an_agent_in_a_cgroup_namespace_of_its_own_names_every_container() {
+    let rig = rig!();
+    rig.nginx();
+    let mut unshare = rig.lab.tool("unshare");
+    unshare.arg("--cgroup").arg(agent_program());
+    let agent = Agent::start_as(unshare, rig.client().cgroup(), &rig.path("records"), &[]).unwrap();
+    let ids: BTreeSet<String> = (1..=30_u128)
+        .map(|number| format!("{number:012x}"))
+        .collect();
+    let start = |id: &String| {
+        let mut curl = rig.client().command("curl");
+        let container = rig
+            .client()
+            .cgroup()
+            .child(&format!("cri-containerd-{id:0<64}.scope"));
+        container.unwrap().adopt(&mut curl);
+        curl.arg("-s")
+            .arg(format!("http://{}/absent?[1-20]", rig.address()));
+        curl.stdout(Stdio::null()).spawn().unwrap()
+    };
+    for mut curl in ids.iter().map(start).collect::<Vec<_>>() {
+        assert!(curl.wait().unwrap().success());
+    }
+    let [_, clients] = rig.finish(agent);
+    assert_eq!(clients.len(), 30 * 20);
+    assert_eq!(
+        BTreeSet::from_iter(column(&clients, "container").into_iter().map(str::to_owned)),
+        ids
+    );
 }

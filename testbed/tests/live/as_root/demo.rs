@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use narrows_telemetry::{budget::RULES_VERSION, file::Reader};
 use narrows_testbed::{demo, programs};
 
-use crate::rig::narrows;
+use crate::rig::{files, narrows};
 
 fn assert_named_right(records: &Path) {
     let model = tempfile::tempdir().unwrap();
@@ -33,4 +34,19 @@ fn planted_causes_are_named_under_cubic_and_under_the_default_algorithm() {
 #[test]
 fn the_committed_recording_is_named_right() {
     assert_named_right(&Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings/demo"));
+}
+
+#[test]
+fn the_committed_recording_was_charged_by_these_rules() {
+    for path in files(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("recordings/demo"),
+        "rpcs",
+    ) {
+        let bytes = std::fs::read(path).unwrap();
+        let version = Reader::new(&bytes).unwrap().rules_version();
+        assert_eq!(
+            version, RULES_VERSION,
+            "record it again, as docs/developing.md says"
+        );
+    }
 }

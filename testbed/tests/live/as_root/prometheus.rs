@@ -161,7 +161,7 @@ fn prometheus_scrapes_true_counts_and_answers_every_rule_and_panel() {
     ]
     .map(|name| query(&rig, &format!("sum({name}{{{nginx}}})")).unwrap());
     let [servers, _] = rig.finish(agent);
-    let in_rows = crate::rig::total(&servers, "duration_us") as f64 / 1e6;
+    let in_rows = crate::rig::total(&servers, "latency_us") as f64 / 1e6;
     assert!(
         seconds
             .iter()

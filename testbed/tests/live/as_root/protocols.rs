@@ -107,16 +107,7 @@ fn http2_conserves_bytes_and_a_hundred_streams_are_multiplexed() {
 #[test]
 fn a_tls_handshake_is_set_up_and_each_request_one_rpc() {
     let rig = rig!();
-    let [key, certificate] =
-        ["key.pem", "certificate.pem"].map(|name| rig.path(name).display().to_string());
-    rig.server().run(&format!("openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -keyout {key} -out {certificate}")).unwrap();
-    let tls = format!(
-        "listen 443 ssl; ssl_protocols TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key};"
-    );
-    Nginx::start(&rig.lab, rig.server(), "", &tls)
-        .unwrap()
-        .add_file("page", 3_000)
-        .unwrap();
+    rig.nginx_with_tls(443).add_file("page", 3_000).unwrap();
     let agent = rig.agent(&[]);
     rig.client()
         .run(&format!(

@@ -2,7 +2,7 @@
 
 use narrows_testbed::{agent::Agent, programs};
 
-use crate::rig::total;
+use crate::rig::{Background, total};
 
 #[test]
 fn weights_restore_the_total_and_ends_sampled_at_different_rates_still_join() {
@@ -102,4 +102,24 @@ fn auto_records_a_quiet_host_whole_and_samples_a_busy_one() {
     let variance: i64 = weights.clone().map(|weight| weight * (weight - 1)).sum();
     let error = weights.sum::<i64>() - busy;
     assert!(error * error <= 25 * variance, "{error} off {busy}");
+}
+
+#[test]
+fn a_long_download_does_not_thin_out_the_small_rpcs_beside_it() {
+    let rig = rig!();
+    rig.nginx().add_file("endless", 1 << 40).unwrap();
+    let agent = Agent::start(&rig.lab, rig.server().cgroup(), &rig.path("records"), &[]).unwrap();
+    let mut curl = rig.client().command("curl");
+    curl.args("-s -o /dev/null --max-time 10 --limit-rate 300M".split(' '));
+    let _download = Background::start(curl.arg(format!("http://{}/endless", rig.address())));
+    rig.steady(100, 8).0.wait().unwrap();
+    let [servers, _] = rig.finish(agent);
+    let small = servers
+        .iter()
+        .filter(|row| row.int("request_bytes") >= 1_000);
+    assert_eq!(
+        Vec::from_iter(small.map(|row| row.int("weight"))),
+        vec![1; rig.answered().len()]
+    );
+    assert!(total(&servers, "response_bytes") > 500_000_000);
 }
