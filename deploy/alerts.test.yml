@@ -17,7 +17,14 @@ tests:
       - { series: 'narrows_constraint_seconds_total{service="api", role="server", port="80", constraint="loss"}', values: "0+40x30" }
       - { series: 'narrows_constraint_seconds_total{service="api", role="server", port="80", constraint="application"}', values: "0+60x30" }
       - { series: 'narrows_constraint_seconds_total{service="rare", role="server", port="81", constraint="loss"}', values: "0+1x30" }
+      - { series: 'narrows_rpcs_recorded_total{service="api", role="server", port="80"}', values: "0+2x30" }
+      - { series: 'narrows_rpcs_recorded_total{service="rare", role="server", port="81"}', values: "0+1x30" }
     alert_rule_test:
+      - alertname: NarrowsTooFewSamples
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: info, service: api, role: server, port: "80" }
+            exp_annotations: { summary: "api's figures as a server on port 80 rest on too few sampled RPCs. Raise cpu-budget." }
       - alertname: NarrowsAgentDown
         eval_time: 25m
         exp_alerts:

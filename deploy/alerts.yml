@@ -49,6 +49,16 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.service }}'s RPCs as a {{ $labels.role }} on port {{ $labels.port }} fail."
 
+      - alert: NarrowsTooFewSamples
+        expr: |
+          sum by (service, pod_namespace, role, port) (increase(narrows_rpcs_recorded_total[5m])) < 100
+          and sum by (service, pod_namespace, role, port) (increase(narrows_rpcs_total[5m])) > 300
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.service }}'s figures as a {{ $labels.role }} on port {{ $labels.port }} rest on too few sampled RPCs. Raise cpu-budget."
+
       # Waiting for an application or for distance is normal, and for these it is not.
       - alert: NarrowsServiceConstrained
         expr: |

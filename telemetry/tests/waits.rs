@@ -236,3 +236,32 @@ fn a_pacing_timer_that_fires_late_is_the_hosts_wait() {
         [20_000, 60_000]
     );
 }
+
+/// BBR can take one delayed ACK for the path's rate. The next ACK mends that, too late for the timer that it has set.
+#[test]
+fn a_pacing_rate_that_collapsed_for_one_segment_is_no_full_path() {
+    let mut server = Server::new(100);
+    (server.state.paced, server.state.starting_up) = (true, false);
+    server.write(0, 3 * MSS);
+    for (segment, at_us, pacing_rate) in [
+        (1, 0, 1_000_000),
+        (2, 10_000, 10_000),
+        (3, 110_000, 1_000_000),
+    ] {
+        server.state.pacing_rate = pacing_rate;
+        server.send(at_us, MSS);
+        server.state.pacing_rate = 1_000_000;
+        server.acked(at_us + RTT_US, segment * MSS);
+    }
+    assert_eq!(server.budget()[Constraint::CongestionControl], 100_000);
+}
+
+#[test]
+fn a_reply_that_just_fills_the_send_buffer_waits_for_distance() {
+    let mut server = Server::new(100);
+    server.write(0, 8_000);
+    server.state.send_buffer_full = true;
+    server.send(0, 8_000);
+    server.acked(RTT_US, 8_000);
+    assert_eq!(server.budget()[Constraint::Delay], RTT_US);
+}

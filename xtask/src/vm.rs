@@ -18,7 +18,7 @@ const KERNELS: [&str; 2] = ["6.1", "6.12"];
 
 /// Nothing loads modules on demand in the guest, so these are loaded at boot.
 const MODULES: &str = "virtio_pci 9pnet_virtio 9p overlay veth sch_tbf sch_fq sch_fq_codel sch_cake sch_netem \
-    tcp_dctcp tcp_bbr nft_masq nft_chain_nat nft_numgen crc32c_generic xfrm_user esp4 gcm ctr ghash_generic seqiv";
+    tcp_dctcp tcp_bbr nft_masq nft_chain_nat nft_numgen crc32c_generic xfrm_user esp4 gcm ctr ghash_generic seqiv sha512_generic jitterentropy_rng drbg";
 
 /// Software emulation is too slow for the tests that time things or move gigabytes.
 const SHORT_SET: &str =

@@ -70,16 +70,16 @@ pub struct Headers {
     pub traffic_class: u8,
 }
 
-pub enum Parsed {
-    Tcp(Headers),
-    /// Another protocol wraps it, such as ESP.
-    Wrapped {
-        traffic_class: u8,
-    },
+impl Headers {
+    /// Another protocol, such as ESP, hides the TCP header. All of the packet then passes for payload.
+    #[inline(always)]
+    pub fn is_wrapped(&self) -> bool {
+        self.tcp_offset == 0
+    }
 }
 
 #[inline(always)]
-pub fn parse(packet: &SkBuffContext) -> Option<Parsed> {
+pub fn parse(packet: &SkBuffContext) -> Option<Headers> {
     let start: [u8; 12] = load(packet, 0)?;
     let ((protocol, tcp_offset), traffic_class) = if start[0] >> 4 == 4 {
         ((start[9], u32::from(start[0] & 0x0f) * 4), start[1])
@@ -88,20 +88,25 @@ pub fn parse(packet: &SkBuffContext) -> Option<Parsed> {
         (skip_extensions(packet, start[6])?, traffic_class)
     };
     if protocol != TCP {
-        return Some(Parsed::Wrapped { traffic_class });
+        return Some(Headers {
+            tcp: TcpHeader::made_up(0, 0, 0),
+            tcp_offset: 0,
+            payload_len: packet.len(),
+            traffic_class,
+        });
     }
     let tcp: TcpHeader = match tcp_offset {
         IPV4_LEN => load(packet, IPV4_LEN)?,
         IPV6_LEN => load(packet, IPV6_LEN)?,
         _ => packet.load(tcp_offset as usize).ok()?,
     };
-    Some(Parsed::Tcp(Headers {
+    Some(Headers {
         tcp,
         tcp_offset,
         // The IP length field is zero in packets over 64 kB, so use the buffer's.
         payload_len: packet.len().saturating_sub(tcp_offset + tcp.len()),
         traffic_class,
-    }))
+    })
 }
 
 /// Reads at a constant offset without a helper call. TCP keeps a packet's

@@ -12,7 +12,7 @@ use narrows_agent_ebpf::{
 
 use crate::{
     emit, encrypted,
-    headers::{self, Headers, Parsed, TcpHeader},
+    headers::{self, Headers, TcpHeader},
     kernel::Object,
     listener,
     quiet::{Reason, Slot},
@@ -49,12 +49,12 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
     if unsampled && outgoing {
         return None;
     }
-    let Some(parsed) = headers::parse(packet) else {
+    let Some(mut headers) = headers::parse(packet) else {
         emit::count(Loss::Unparsed);
         Socket::marked(tcp)?.lost_event = true;
         return None;
     };
-    if unsampled && matches!(&parsed, Parsed::Tcp(headers) if headers.payload_len == 0) {
+    if unsampled && headers.payload_len == 0 {
         return None;
     }
     let Some(socket) = Socket::mark(tcp) else {
@@ -62,22 +62,18 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         return None;
     };
     if !socket.tracked {
-        meet(packet, &parsed, tcp, socket)?;
+        meet(packet, &headers, tcp, socket)?;
     }
-    let headers = match parsed {
-        Parsed::Tcp(headers) => {
-            if outgoing && !socket.sends_plainly {
-                socket.sends_plainly = true;
-            }
-            headers
-        }
+    if headers.is_wrapped() {
         // A tunnel may bring a segment by a second time.
-        Parsed::Wrapped { .. } if socket.sends_plainly || !outgoing => return None,
-        Parsed::Wrapped { traffic_class } => {
-            socket.encrypted_mss = tcp.get::<u32>(Field::MssCache) as u16;
-            encrypted::headers(packet.len(), traffic_class, tcp, socket)
+        if socket.sends_plainly || !outgoing {
+            return None;
         }
-    };
+        socket.encrypted_mss = tcp.get::<u32>(Field::MssCache) as u16;
+        headers = encrypted::headers(packet.len(), headers.traffic_class, tcp, socket);
+    } else if outgoing && !socket.sends_plainly {
+        socket.sends_plainly = true;
+    }
 
     let toward_server = outgoing != socket.is_server;
     let was_sampled = socket.weight != 0;
@@ -128,13 +124,11 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
 
 /// Starts to track a socket on its first packet, unless it is a listener or has ended.
 #[inline(always)]
-fn meet(packet: &SkBuffContext, parsed: &Parsed, tcp: Object, socket: &mut Socket) -> Option<()> {
+fn meet(packet: &SkBuffContext, headers: &Headers, tcp: Object, socket: &mut Socket) -> Option<()> {
     match tcp.bits(Field::State) {
         tcp_state::LISTEN => {
             socket.from_listener = true;
-            if let Parsed::Tcp(headers) = parsed
-                && headers.tcp.flags & (TcpHeader::SYN | TcpHeader::ACK) == TcpHeader::SYN
-            {
+            if headers.tcp.flags & (TcpHeader::SYN | TcpHeader::ACK) == TcpHeader::SYN {
                 listener::note(&headers.tcp);
             }
             return None;

@@ -130,6 +130,16 @@ impl Flow {
         if before.unsent > 0 {
             ledger.tally.in_tcp_queue += waited;
         }
+        if let Verdict::Waited(_, Holder::SendBuffer)
+        | Verdict::Stalled {
+            holder: Holder::SendBuffer,
+            ..
+        } = verdict
+            && before.unsent == 0
+            && !before.writing
+        {
+            ledger.blocked += waited;
+        }
         let held_by_qdisc = self.outgoing.on_wire < self.outgoing.sent;
         if resumes && before.unsent == 0 && !before.writing && !held_by_qdisc {
             let has_unread = self.role == Role::Server && self.incoming.has_unread();
@@ -185,7 +195,7 @@ impl Flow {
         if follows_ack && ledger.tally.has_sent {
             ledger.server_delay.add_span(now - progress_at);
         }
-        ledger.tally.has_sent = true;
+        (ledger.tally.has_sent, ledger.blocked) = (true, Span::ZERO);
         ledger.tally.baseline = ledger.tally.baseline.or(counters);
     }
 

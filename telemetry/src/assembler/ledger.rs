@@ -25,6 +25,8 @@ pub(super) struct Ledger {
     lateness: Span,
     idle_lateness: Span,
     last_lateness: Span,
+    /// Charged to a full send buffer since all that was written has been sent.
+    pub blocked: Span,
     /// The loss that had been charged when the latest repair began.
     loss_before_repair: Option<Span>,
     pub rtt: Samples,
@@ -80,7 +82,7 @@ impl Ledger {
             self.idle_lateness,
             self.last_lateness,
         ) = Default::default();
-        self.loss_before_repair = None;
+        (self.blocked, self.loss_before_repair) = (Span::ZERO, None);
         self.tally = Tally::default();
     }
 
@@ -171,6 +173,17 @@ impl Ledger {
             }
             _ => _ = self.recharge(phase, Constraint::Bandwidth, Constraint::Unknown, last),
         }
+    }
+
+    /// The message is over, so the send buffer that its end filled held nothing back.
+    pub fn unblock(&mut self, phase: Phase, round_trip: Span) {
+        let travel = self.recharge(
+            phase,
+            Constraint::LocalHost,
+            Constraint::Delay,
+            self.blocked.min(round_trip),
+        );
+        self.tally.behind_send_buffer = self.tally.behind_send_buffer - travel;
     }
 
     pub fn begin_repair(&mut self, phase: Phase) {

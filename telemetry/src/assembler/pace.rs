@@ -18,6 +18,8 @@ const COLLAPSE: u64 = 10;
 pub(super) struct Pace {
     /// When pacing will let the next segment go.
     pub held_until: Instant,
+    /// The rate that set that time. The socket's may have changed a thousandfold since.
+    pub rate: Option<u64>,
     /// When the application last wrote to an empty send queue.
     pub backlog_since: Instant,
     /// The connection has stood in a queue at some time.
@@ -32,6 +34,7 @@ impl Pace {
     pub fn note(&mut self, len: u32, state: &SocketState, memory: Span, now: Instant) {
         let gap = (u64::from(len) * 1_000_000_000).checked_div(state.pacing_rate);
         self.held_until = now + Span(gap.unwrap_or_default());
+        self.rate = Some(state.pacing_rate);
         self.saw_start_up |= state.starting_up;
         let (fastest, at) = self.fastest;
         if !state.starting_up && (state.pacing_rate > fastest / 2 || now - at > memory) {

@@ -260,8 +260,12 @@ impl Flow {
         let ends_with_ack = self.is_sending() && outcome == Outcome::Complete;
         let turn = self.turn.as_mut()?;
         let ledger = turn.ledger.as_deref_mut()?;
+        let round_trip = path.minimum().unwrap_or_default();
         if !queue_is_proven {
-            ledger.doubt_queue(phase, path.minimum().unwrap_or_default(), ends_with_ack);
+            ledger.doubt_queue(phase, round_trip, ends_with_ack);
+        }
+        if outcome == Outcome::Complete {
+            ledger.unblock(phase, round_trip);
         }
         let (outgoing, incoming, socket) = (&self.outgoing, &self.incoming, self.socket.as_ref());
         let unseen_bytes =

@@ -221,7 +221,7 @@ impl Interval<'_> {
 
     fn pace_setter(&self) -> Constraint {
         let capped = |socket: &SocketState| {
-            socket.pacing_rate as f64 >= NEAR_PACING_LIMIT * socket.pacing_limit as f64
+            self.pacing_rate(socket) as f64 >= NEAR_PACING_LIMIT * socket.pacing_limit as f64
         };
         match self.socket {
             Some(socket) if capped(socket) => Constraint::RateLimiter,
@@ -241,17 +241,21 @@ impl Interval<'_> {
         }
     }
 
+    fn pacing_rate(&self, socket: &SocketState) -> u64 {
+        self.outgoing.pace.rate.unwrap_or(socket.pacing_rate)
+    }
+
     fn is_plateau(&self, socket: &SocketState) -> bool {
         let round_trip = self.path.recent(self.to).unwrap_or_default();
         let pace = &self.outgoing.pace;
-        pace.is_plateau(socket.pacing_rate, round_trip, self.to)
+        pace.is_plateau(self.pacing_rate(socket), round_trip, self.to)
     }
 
     /// Whether the pacing rate would fill this window within a round trip, and so has been set by it.
     fn paces_at(&self, window: u64) -> bool {
         let rates = self.socket.zip(self.path.minimum());
         rates.is_some_and(|(socket, minimum)| {
-            socket.pacing_rate as f64 * minimum.as_secs() >= FILLS_WINDOW * window as f64
+            self.pacing_rate(socket) as f64 * minimum.as_secs() >= FILLS_WINDOW * window as f64
         })
     }
 
