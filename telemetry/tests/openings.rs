@@ -5,7 +5,7 @@
 mod script;
 
 use narrows_telemetry::{
-    budget::Constraint,
+    budget::{Constraint, Phase},
     record::{
         Flags, Outcome,
         Role::{Client, Server},
@@ -64,7 +64,8 @@ fn a_handshake_of_any_shape_is_set_up_and_its_time_is_the_first_rpcs() {
 
 #[test]
 fn plain_requests_with_a_handshakes_first_sizes_are_rpcs() {
-    let talks: [&[i32]; 4] = [
+    let talks: [&[i32]; 5] = [
+        &[300, -900, 90, -600, 91, -600],
         &[517, -2_900, 517, -542, 500, -300],
         &[800, -500, 200, -500, 210, -500],
         &[310, -4_000, 310, -900, 310, -900],
@@ -309,4 +310,118 @@ fn what_is_still_waiting_counts_and_an_idle_handshake_does_not() {
                 .is_empty()
         );
     }
+}
+
+#[test]
+fn a_server_that_closes_an_idle_connection_adds_nothing_to_its_last_rpc() {
+    // An alert, and the same after a GOAWAY.
+    for last_words in [&[24][..], &[39, 24]] {
+        for (idle_us, end) in [300_000, 5_000_000, 20_000_000]
+            .into_iter()
+            .flat_map(|idle_us| ENDS.map(|end| (idle_us, end)))
+        {
+            let mut script = Script::new(end, PORT);
+            script.connect().talk(&TLS_1_3).talk(&[300, -900]);
+            script.wait(idle_us);
+            for &len in last_words {
+                script.send(Server, len);
+            }
+            script.fin(Server).ack(Client).wait(10_000);
+            let rpcs = script.send(Client, 24).close(Client).rpcs();
+            assert_eq!(sizes(&rpcs), [(300, 900)], "{idle_us} at the {end}");
+            assert_eq!(
+                (rpcs[0].outcome, rpcs[0].budget.duration_us()),
+                (Outcome::Complete, 100)
+            );
+        }
+    }
+}
+
+#[test]
+fn the_wait_before_a_clients_alert_is_the_servers() {
+    for (end, cause) in [
+        (Server, Constraint::Application),
+        (Client, Constraint::RemoteHost),
+    ] {
+        let mut script = Script::new(end, PORT);
+        script.connect().talk(&TLS_1_3).talk(&[300]).wait(2_000_000);
+        let rpcs = script.send(Client, 24).close(Client).rpcs();
+        let service_us = rpcs[0].budget.in_phase(Phase::Service, cause);
+        assert!(service_us.abs_diff(2_000_000) < 300, "{:?}", rpcs[0]);
+    }
+}
+
+#[test]
+fn an_alert_in_place_of_an_answer_or_a_finished_is_a_failure() {
+    let talks: [(&[i32], _, _); 4] = [
+        (
+            &[517, -2_900, 80, -542, 300, -24],
+            Server,
+            Outcome::Unanswered,
+        ),
+        (&[517, -7], Server, Outcome::Unanswered),
+        (&[517, -2_900, 7], Client, Outcome::Reset),
+        (&[517, -2_900, 24], Client, Outcome::Reset),
+    ];
+    for (talk, first, outcome) in talks {
+        for end in ENDS {
+            let mut script = Script::new(end, 443);
+            let rpcs = script.connect().talk(talk).close(first).rpcs();
+            let outcomes = Vec::from_iter(rpcs.iter().map(|rpc| rpc.outcome));
+            assert_eq!(outcomes, [outcome], "{talk:?} at the {end}");
+        }
+    }
+}
+
+#[test]
+fn a_short_timeout_counts_on_a_port_that_answers() {
+    for end in ENDS {
+        let mut script = Script::new(end, PORT);
+        script.connect().talk(&[80, -700]).close(Client);
+        script.connect().talk(&[80]).wait(50_000).close(Client);
+        script.connect().talk(&[80]).wait(50_000).reset(Client);
+        let flags = Vec::from_iter(script.rpcs().iter().map(|rpc| rpc.flags));
+        assert_eq!(flags, [Flags::empty(), Flags::GAVE_UP, Flags::GAVE_UP]);
+    }
+}
+
+#[test]
+fn a_short_request_that_hangs_is_neither_a_finished_nor_a_farewell() {
+    for end in ENDS {
+        for (talk, waited_us) in [([300, -900, 60], 5_000_000), ([30, -10, 6], 500_000)] {
+            let mut script = Script::new(end, PORT);
+            let rpcs = script
+                .connect()
+                .talk(&talk)
+                .wait(waited_us)
+                .reset(Server)
+                .rpcs();
+            let outcomes = Vec::from_iter(rpcs.iter().map(|rpc| rpc.outcome));
+            assert_eq!(outcomes, [Outcome::Complete, Outcome::Unanswered]);
+        }
+        // A reply of a Finished's length, to a request like the last.
+        let mut script = Script::new(end, PORT);
+        script.connect().talk(&[200, -900, 212, -103, 205, -103]);
+        assert_eq!(script.close(Client).rpcs().len(), 3);
+    }
+}
+
+#[test]
+fn a_port_may_serve_tls_and_plain_clients() {
+    for end in ENDS {
+        let mut script = Script::new(end, PORT);
+        for _ in 0..5 {
+            script.connect().talk(&[80, -150]).close(Client);
+        }
+        script.connect().talk(&TLS_1_3).talk(&[300, -900, 24]);
+        assert_eq!(sizes(&script.close(Client).rpcs())[5..], [(300, 900)]);
+    }
+}
+
+#[test]
+fn the_wait_for_a_greeting_is_in_the_first_rpcs_latency() {
+    let mut script = Script::new(Client, PORT);
+    script.connect().wait(5_000_000).talk(&[-78, 90, -11]);
+    let rpcs = script.close(Client).rpcs();
+    assert_eq!(rpcs[0].setup[Constraint::RemoteHost], 5_000_000);
 }

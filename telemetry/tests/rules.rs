@@ -16,7 +16,7 @@ use narrows_telemetry::{
 };
 
 /// Each version with the checksum of its rows. Add a line, and never change one that was released.
-const VERSIONS: &[(u32, u32)] = &[(3, 0)];
+const VERSIONS: &[(u32, u32)] = &[(3, 3_059_149_033)];
 
 const MSS: u32 = 1_448;
 

@@ -3,6 +3,7 @@
 //! A recording only grows, so a copy that was taken while it was being written is the start of a later one.
 
 use std::{
+    cmp::Reverse,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     path::Path,
@@ -32,7 +33,14 @@ pub fn remove(sources: &mut Vec<Source>) -> Vec<String> {
         }
     }
     let mut original_of = vec![None; sources.len()];
-    for files in alike.into_values() {
+    let mut folder_bytes = HashMap::<_, u64>::default();
+    for path in sources.iter().map(|source| &source.path) {
+        *folder_bytes.entry(path.parent()).or_default() +=
+            path.metadata().map_or(0, |file| file.len());
+    }
+    for mut files in alike.into_values() {
+        // Of equal files, the fuller folder's are kept, so that a rotated capture stays in one place.
+        files.sort_by_key(|&file| Reverse(folder_bytes[&sources[file].path.parent()]));
         let mut kept: Vec<usize> = Vec::new();
         for file in files {
             let mut recent = kept.iter_mut().rev().take(MOST_COMPARED);

@@ -105,6 +105,13 @@ fn a_capture_that_tcpdump_rotated_is_one_capture() {
                 .contains("Time-sequence")
         );
     }
+    // A copy that was taken before the rest had been written.
+    fs::create_dir(folder.path("early")).unwrap();
+    fs::copy(folder.path("plain/x.pcap"), folder.path("early/x.pcap")).unwrap();
+    assert_eq!(
+        rows("early plain", "x.pcap"),
+        rows("whole.pcap", "whole.pcap")
+    );
 }
 
 #[test]

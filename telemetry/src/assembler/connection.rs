@@ -11,18 +11,22 @@ use super::{
     opening::Opening,
     outgoing::Outgoing,
     path::{Path, Trust},
+    shape::{self, Security},
     turn::Turn,
 };
 use crate::{
     event::{Endpoints, Event, EventKind, Owner, Sampling, Segment, SocketState, TcpFlags},
     record::{Flags, Record, Role},
     stitch::Stitcher,
-    units::{Instant, Position, Seq},
+    units::{Instant, Position, Seq, Span},
 };
 
 /// A connection that has overlapped this much counts as multiplexed even in
 /// turns that happen not to. An overlap adds this, and a clean turn takes one off.
 pub(super) const OVERLAP_SCORE: u8 = 8;
+
+/// A response that goes on after less than this has not paused.
+const LEAST_REST: Span = Span::millis(1);
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -466,6 +470,11 @@ impl Connection {
         });
         if let Some(turn) = goes_on {
             turn.extend_request(len, now);
+            // Until a client gave up, its request had been whole, and the server had it.
+            let is_alert = shape::is_alert(len) && self.opening.security() == Security::Tls;
+            if is_alert && flow.role == Role::Server && !turn.responding {
+                flow.charge_service(&self.path, now);
+            }
         } else {
             let handover = self.end_turn(ack, len, output);
             if let Some(turn) = self.open_turn((request_end, handover.response_start), at, output) {
@@ -484,8 +493,13 @@ impl Connection {
             self.open_turn(flow.ends(), self.now, output);
         }
         let Some(flow) = &mut self.flow else { return };
+        let (is_at_rest, (_, response_end)) = (flow.is_at_rest(), flow.ends());
         let Some(turn) = &mut flow.turn else { return };
-        turn.reopen(self.now);
+        let is_pause = is_at_rest && turn.responding;
+        let ledger = turn.reopen(self.now);
+        if is_pause && self.now - ledger.charged_until > LEAST_REST {
+            ledger.note_rest(response_end);
+        }
         if !turn.responding {
             flow.charge_service(&self.path, self.now);
             flow.turn.iter_mut().for_each(|turn| turn.responding = true);

@@ -243,7 +243,7 @@ impl Connection {
 
 impl Flow {
     /// Whether the turn has all that it is known to be waiting for.
-    fn is_at_rest(&self) -> bool {
+    pub(super) fn is_at_rest(&self) -> bool {
         let expects_nothing = self
             .turn
             .as_ref()

@@ -7,6 +7,7 @@
 use super::{
     connection::{Connection, Output},
     flow::Flow,
+    ledger::Ledger,
     rows::Ending,
     shape::{self, MAX_ALERT, Security},
     turn::{HangUp, QUIET, Turn},
@@ -19,6 +20,9 @@ use crate::{
 
 /// A client that closes this soon after its last byte expected no answer, or is still listening.
 const AT_ONCE: Span = Span::millis(100);
+
+/// The same on a port that is known to answer, where a short wait is more likely a short timeout.
+const AT_ONCE_IF_ANSWERED: Span = Span::millis(10);
 
 /// `QUIT`, MySQL's Quit and PostgreSQL's Terminate.
 const MAX_GOODBYE: u64 = 8;
@@ -48,10 +52,10 @@ impl Closure {
 
     /// Whether the client hung up at once, as after a one-way transfer.
     /// One that only closed its sending side goes on waiting for the server.
-    fn is_prompt(&self, turn: &Turn, now: Instant) -> bool {
+    fn is_prompt(&self, turn: &Turn, least_wait: Span, now: Instant) -> bool {
         let hung_up_at = self.first_fin.map_or(now, |(_, at)| at);
         self.first_to_end() == Some(Role::Client)
-            && turn.waited(hung_up_at) < AT_ONCE
+            && turn.waited(hung_up_at) < least_wait
             && now - hung_up_at < QUIET
     }
 
@@ -106,6 +110,7 @@ impl Connection {
             Role::Server if self.turn().is_some_and(|turn| !turn.responding) => {
                 self.conclude(output)
             }
+            Role::Server if is_first => self.dismiss(output),
             _ => {}
         }
     }
@@ -116,6 +121,24 @@ impl Connection {
         }
         self.conclude(output);
         self.write_held(true, output);
+    }
+
+    /// A client that hangs up sooner than this has not given up on anything.
+    fn least_wait(&self) -> Span {
+        match self.opening.port_answers() {
+            true => AT_ONCE_IF_ANSWERED,
+            false => AT_ONCE,
+        }
+    }
+
+    /// Whether the client answered the server's flight with an alert, as when it distrusts the certificate.
+    fn refuses_handshake(&self, flow: &Flow) -> bool {
+        let (request, response) = flow.piece_bytes();
+        let follows_flight = |turn: &Turn| turn.number > 0 && turn.piece == 0;
+        shape::is_handshake_alert(request)
+            && response <= MAX_ALERT
+            && flow.turn.as_ref().is_some_and(follows_flight)
+            && self.opening.is_in_handshake()
     }
 
     /// Whether a request of `len` bytes that cuts a response short is the alert of a client that gives up.
@@ -153,8 +176,13 @@ impl Connection {
             }
         };
         let ended_at = self.closure.first_fin.map_or(self.now, |(_, at)| at);
+        let round_trip = self.path.recent(self.now).unwrap_or_default();
         let patience = match self.closure.first_to_end() {
             Some(Role::Client) if response == 0 => AT_ONCE,
+            // Any short request looks like a goodbye if the server dies over it.
+            Some(Role::Server) if !shape::is_alert(request) && !turn.ends_in_alert() => {
+                AT_ONCE + round_trip + round_trip
+            }
             _ => QUIET,
         };
         let follows_rpc = turn.number > 0 || self.endpoints.midstream;
@@ -173,12 +201,14 @@ impl Connection {
             .for_each(|turn| turn.discount_alert(now, AT_ONCE));
         let Some(flow) = &self.flow else { return };
         let Some(turn) = &flow.turn else { return };
-        let has_waited = turn.waited(now) >= AT_ONCE;
+        let has_waited = turn.waited(now) >= self.least_wait();
         let is_delivered = match flow.role {
             Role::Server => flow.is_taken_but_for(MAX_LAST_WORDS),
             Role::Client => !flow.incoming.has_hole(),
         };
-        let ending = if self.is_farewell(flow, turn) {
+        let ending = if self.refuses_handshake(flow) {
+            Ending::of(Outcome::Reset)
+        } else if self.is_farewell(flow, turn) {
             self.farewell()
         } else if turn.ledger.is_none() || (turn.responding && is_delivered) {
             Ending::COMPLETE
@@ -201,6 +231,32 @@ impl Connection {
         flow.turn
             .iter_mut()
             .for_each(|turn| turn.hung_up = Some(hang_up));
+    }
+
+    /// The server closed first. An alert before that is no answer, nor any part of one.
+    fn dismiss(&mut self, output: &mut Output) {
+        let Some(flow) = &self.flow else { return };
+        let Some(turn) = &flow.turn else { return };
+        let Some(ledger) = &turn.ledger else { return };
+        let ((request_end, response_end), (_, response)) = (flow.ends(), flow.piece_bytes());
+        let security = self.opening.security();
+        if security == Security::Plain || self.is_farewell(flow, turn) {
+            return;
+        }
+        let is_only_alert = shape::is_dismissal(response)
+            || (shape::is_handshake_alert(response) && self.opening.is_in_handshake());
+        let was_idle = turn.was_answered() || (turn.piece > 0 && self.opening.is_at_finished());
+        let rested_at = ledger.rested_at();
+        if is_only_alert && was_idle {
+            self.write_afterword(output);
+        } else if is_only_alert && security == Security::Tls && turn.kind() == Kind::Rpc {
+            self.write_last(Ending::of(Outcome::Unanswered), output);
+        } else if let Some(end) = rested_at.filter(|&end| shape::is_dismissal(response_end - end)) {
+            let ledger = self.flow.as_mut().and_then(Flow::ledger);
+            ledger.into_iter().for_each(Ledger::return_to_rest);
+            self.write_row((request_end, end), Ending::COMPLETE, output);
+            self.write_afterword(output);
+        }
     }
 
     fn farewell(&mut self) -> Ending {
@@ -236,7 +292,9 @@ impl Connection {
             Some(Role::Server) => Ending::of(outcome),
             _ => Ending::given_up(outcome),
         };
-        let ending = if self.is_farewell(flow, turn) {
+        let ending = if self.refuses_handshake(flow) {
+            Ending::of(Outcome::Reset)
+        } else if self.is_farewell(flow, turn) {
             self.farewell()
         } else if let Some(hang_up) = turn.hung_up {
             return self.conclude_after(hang_up, output);
@@ -252,7 +310,7 @@ impl Connection {
                 outcome => failure(outcome),
             }
         } else if turn.is_one_way()
-            || self.closure.is_prompt(turn, now)
+            || self.closure.is_prompt(turn, self.least_wait(), now)
             || self.opening.is_at_finished()
         {
             Ending::STREAM

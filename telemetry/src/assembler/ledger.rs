@@ -8,7 +8,7 @@ use crate::{
     budget::{Budget, Constraint, Phase},
     event::SocketState,
     record::Metrics,
-    units::{Instant, Span},
+    units::{Instant, Position, Span},
 };
 
 /// Time is charged from `start` without gaps, so the parts sum to the duration.
@@ -29,6 +29,10 @@ pub(super) struct Ledger {
     pub blocked: Span,
     /// The loss that had been charged when the latest repair began.
     loss_before_repair: Option<Span>,
+    /// The sender's latest pause, and what it was charged to.
+    last_pause: Option<(Constraint, Span)>,
+    /// How the response stood when it last seemed over: its end, the time, and its charges.
+    rest: Option<(Position, Instant, [Span; Constraint::COUNT])>,
     pub rtt: Samples,
     pub bytes_in_flight: Samples,
     pub server_delay: Samples,
@@ -83,6 +87,7 @@ impl Ledger {
             self.last_lateness,
         ) = Default::default();
         (self.blocked, self.loss_before_repair) = (Span::ZERO, None);
+        (self.last_pause, self.rest) = (None, None);
         self.tally = Tally::default();
     }
 
@@ -155,6 +160,35 @@ impl Ledger {
             self.tally.behind_peer_window += waited;
         }
         self.tally.late_ack = None;
+        self.last_pause = Some((cause, waited));
+    }
+
+    /// What followed a client's latest pause was no part of its request, so it had been waiting for the server.
+    pub fn pause_was_service(&mut self) {
+        let Some((cause, pause)) = self.last_pause.take() else {
+            return;
+        };
+        let charged = &mut self.spans[Phase::Request as usize][cause as usize];
+        let moved = pause.min(*charged);
+        *charged = *charged - moved;
+        self.spans[Phase::Service as usize][Constraint::RemoteHost as usize] += moved;
+    }
+
+    /// The response has been delivered up to `end`, and what follows may be no part of it.
+    pub fn note_rest(&mut self, end: Position) {
+        let charges = self.spans[Phase::Response as usize];
+        self.rest = Some((end, self.charged_until, charges));
+    }
+
+    pub fn rested_at(&self) -> Option<Position> {
+        self.rest.map(|(end, ..)| end)
+    }
+
+    /// Takes back all that was charged since the response rested.
+    pub fn return_to_rest(&mut self) {
+        if let Some((_, until, charges)) = self.rest.take() {
+            (self.charged_until, self.spans[Phase::Response as usize]) = (until, charges);
+        }
     }
 
     /// Nothing has borne out a queue, so late ACKs were more likely a busy peer's. Less than a

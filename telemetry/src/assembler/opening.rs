@@ -27,6 +27,9 @@ const LEAST_MSS: u64 = 536;
 /// A handshake that is cut off after this long has kept its caller waiting.
 const STUCK_US: u64 = 500_000;
 
+/// What a server says unasked after this long is news, and no greeting that the client waited for.
+const LATEST_GREETING: Span = Span::secs(30);
+
 /// Ports that IANA lists for TLS from the first byte, and those of Kubernetes's API and of most proxies.
 const TLS_PORTS: [u16; 11] = [443, 465, 636, 853, 993, 995, 2376, 5061, 5671, 6443, 8443];
 
@@ -37,6 +40,8 @@ pub(super) struct Port {
     votes: i8,
     /// The bytes of session tickets that follow a TLS 1.3 handshake.
     tickets: u64,
+    /// It has answered an RPC, so its clients do not only send.
+    answers: bool,
 }
 
 impl Port {
@@ -47,6 +52,7 @@ impl Port {
         Self {
             votes: TLS_PORTS.contains(&number).into(),
             tickets: 0,
+            answers: false,
         }
     }
 
@@ -168,9 +174,29 @@ impl Opening {
     /// Whether it is a TLS 1.3 Finished, which needs no answer.
     pub fn is_at_finished(&self) -> bool {
         let last = self.turns.as_ref().and_then(|turns| turns.exchanges.last());
-        last.is_some_and(shape::is_finished_1_3)
+        let is_likely = |flight: &Exchange| match self.port.get().security() {
+            Security::Tls => true,
+            Security::Unsure => flight.is_usual_flight(),
+            Security::Plain => false,
+        };
+        last.is_some_and(|last| shape::is_finished_1_3(last) && is_likely(last))
             && self.is_at_client_flight()
-            && self.port.get().security() != Security::Plain
+    }
+
+    /// Whether the current turn is part of a TLS handshake that has yet to be finished.
+    pub fn is_in_handshake(&self) -> bool {
+        let turns = self.turns.as_ref();
+        self.security() == Security::Tls
+            && turns.is_some_and(|turns| shape::ends_before_finished(&turns.exchanges))
+    }
+
+    pub fn note_answer(&self) {
+        let (port, answers) = (self.port.get(), true);
+        self.port.set(Port { answers, ..port });
+    }
+
+    pub fn port_answers(&self) -> bool {
+        self.port.get().answers
     }
 
     /// Whether the current turn is the one after that, in which session tickets may yet come.
@@ -317,10 +343,14 @@ impl Turns {
 
     /// The connect and the turns before `index`, with the client's own work between them.
     fn waits_before(&self, index: usize, role: Role) -> Waits {
-        let clients_work = match role {
-            Role::Client => Constraint::Application,
-            Role::Server => Constraint::RemoteHost,
+        // A server that is slow to greet may not have accepted the connection, or be busy with it.
+        let (clients_work, servers_work) = match role {
+            Role::Client => (Constraint::Application, Constraint::RemoteHost),
+            Role::Server => (Constraint::RemoteHost, Constraint::Unknown),
         };
+        let is_greeted = self.connect.is_some()
+            && index > 0
+            && (self.exchanges.first()).is_some_and(|first| first.request == 0);
         let steps = self.connect.iter().chain(&self.times[..=index]);
         let mut waits = Waits::default();
         for (position, (&(start_us, own), &(next_us, _))) in
@@ -332,7 +362,9 @@ impl Turns {
             // Before its first RPC, or for long, a client may be waiting for nothing.
             let gap_us = room_us.saturating_sub(own.total_us());
             let is_last = position + 1 == index + usize::from(self.connect.is_some());
-            if !is_last && Span::micros(gap_us) < QUIET {
+            if is_greeted && position == 0 && Span::micros(gap_us) < LATEST_GREETING {
+                waits.add(servers_work, gap_us);
+            } else if !is_last && Span::micros(gap_us) < QUIET {
                 waits.add(clients_work, gap_us);
             }
         }

@@ -121,6 +121,9 @@ impl Connection {
     }
 
     fn emit(&mut self, row: Row, output: &mut Output) {
+        if row.record.is_plain() && row.record.response_bytes > 0 {
+            self.opening.note_answer();
+        }
         if let Some(whole) = &mut output.whole {
             self.stitcher.add(&row.record, row.may_continue, whole);
         }

@@ -33,6 +33,17 @@ const LONGEST_FINISHED_1_3: u64 = 80;
 /// The same with an RSA or finite-field key exchange, or with certificates.
 const LONG_CLIENT_FLIGHT: RangeInclusive<u64> = 85..=16_384;
 
+/// Key exchanges, with their length bytes: X25519 and P-256; P-384, P-521, and 2,048 bits and more.
+const SMALL_KEYS: [u64; 2] = [1 + 32, 1 + 65];
+const LARGE_KEYS: [u64; 5] = [1 + 97, 1 + 133, 2 + 256, 2 + 384, 2 + 512];
+
+/// TLS 1.2's ChangeCipherSpec and Finished, by cipher.
+const AEAD_FINISHED: [u64; 2] = [43, 51];
+const CBC_FINISHED: [u64; 5] = [47, 59, 75, 91, 107];
+
+/// TLS 1.3's Finished, with SHA-256 and SHA-384.
+const FINISHED_1_3: [u64; 2] = [58, 74];
+
 /// No encrypted record is this short.
 const CHANGE_CIPHER_SPEC: u64 = 6;
 
@@ -51,6 +62,18 @@ pub(super) const MAX_ALERT: u64 = 31;
 
 pub(super) fn is_alert(len: u64) -> bool {
     ALERTS.contains(&len)
+}
+
+/// Before the keys are in use an alert is 7 bytes, and the first under them may follow a ChangeCipherSpec.
+pub(super) fn is_handshake_alert(len: u64) -> bool {
+    len == 7 || is_alert(len) || len == CHANGE_CIPHER_SPEC + ALERTS[1]
+}
+
+/// An alert, after HTTP/2's GOAWAY or by itself.
+pub(super) fn is_dismissal(len: u64) -> bool {
+    const GOAWAY: u64 = 17;
+    let fits = |&alert: &u64| len == alert || len == (alert - 2 + GOAWAY) + alert;
+    ALERTS.iter().any(fits)
 }
 
 /// One turn's sizes.
@@ -112,12 +135,32 @@ impl Exchange {
 
     /// TLS 1.2's flight with a key of P-384, P-521, or 2,048 bits and more, answered with a ticket.
     fn is_key_exchange(&self) -> bool {
+        self.holds_key(&LARGE_KEYS, &AEAD_FINISHED)
+            && self.writes == 1
+            && (1..=MAX_TICKETS).contains(&self.response)
+    }
+
+    fn holds_key(&self, keys: &[u64], endings: &[u64]) -> bool {
         const HEADERS: u64 = 5 + 4;
-        const KEYS: [u64; 5] = [1 + 97, 1 + 133, 2 + 256, 2 + 384, 2 + 512];
-        const CIPHER_AND_FINISHED: [u64; 2] = [43, 51];
-        let fits =
-            |key: &u64| CIPHER_AND_FINISHED.contains(&self.request.wrapping_sub(HEADERS + key));
-        KEYS.iter().any(fits) && self.writes == 1 && (1..=MAX_TICKETS).contains(&self.response)
+        let fits = |key: &u64| endings.contains(&self.request.wrapping_sub(HEADERS + key));
+        keys.iter().any(fits)
+    }
+
+    /// Whether the request has just the length of a common client's flight.
+    pub fn is_usual_flight(&self) -> bool {
+        let endings = [AEAD_FINISHED.as_slice(), &CBC_FINISHED];
+        let is_1_2 = |endings: &[u64]| {
+            endings.contains(&self.request)
+                || self.holds_key(&SMALL_KEYS, endings)
+                || self.holds_key(&LARGE_KEYS, endings)
+        };
+        // By itself or after a ChangeCipherSpec; with no certificate list, or an empty one.
+        let is_1_3 = |finished: u64| {
+            [0, 8, 30].into_iter().any(|list| {
+                [0, CHANGE_CIPHER_SPEC].contains(&self.request.wrapping_sub(finished + list))
+            })
+        };
+        endings.into_iter().any(is_1_2) || FINISHED_1_3.into_iter().any(is_1_3)
     }
 }
 
@@ -142,6 +185,11 @@ fn last_hello(exchanges: &[Exchange]) -> Option<usize> {
         }
         _ => SERVER_FLIGHT.contains(&hello.response).then_some(first),
     }
+}
+
+/// Whether the last exchange's request is the client's first hello, or its answer to the server's flight.
+pub(super) fn ends_before_finished(exchanges: &[Exchange]) -> bool {
+    exchanges.len() <= last_hello(exchanges).map_or(preamble(exchanges) + 1, |hello| hello + 2)
 }
 
 /// Whether the last exchange's request could be the client's whole flight. It goes by
@@ -220,14 +268,17 @@ pub(super) fn judge(exchanges: &[Exchange], sequel: Sequel, hints: Hints) -> Jud
     }
     let is_long = LONG_CLIENT_FLIGHT.contains(&flight.request) && hello.response >= CERTIFIED;
     let has_ended = next.is_some();
+    let is_unlike_next = next.is_some_and(|len| len.abs_diff(flight.request) > flight.request / 8);
+    let is_vouched = is_hinted || flight.is_usual_flight();
     let fits = (is_short
+        && (is_unlike_next || is_vouched)
         && flight.response <= MAX_TICKETS
         && (flight.response > 0 || is_finished_1_3(flight)))
-        || (is_long && flight.is_answered_by_finished())
-        || (is_long
-            && flight.is_key_exchange()
-            && next.is_some_and(|len| len.abs_diff(flight.request) > flight.request / 8));
-    if fits && (hints.of_port != Security::Plain || hints.reads_records) {
+        || (is_long && flight.is_answered_by_finished() && (is_unlike_next || is_vouched))
+        || (is_long && flight.is_key_exchange() && is_unlike_next);
+    // A port may serve both, as PostgreSQL's does.
+    let is_typical = is_short && flight.is_usual_flight() && hello.response >= CERTIFIED;
+    if fits && (hints.of_port != Security::Plain || hints.reads_records || is_typical) {
         // More tickets may come in the next turn.
         return tls(
             1,

@@ -127,7 +127,15 @@ impl Turn {
     pub fn discount_alert(&mut self, now: Instant, within: Span) {
         if let Some((at, overlapped)) = self.before_alert.filter(|_| self.waited(now) < within) {
             (self.last_request_at, self.overlapped) = (Some(at), overlapped);
+            if let Some(ledger) = self.ledger.as_mut().filter(|_| !self.responding) {
+                ledger.pause_was_service();
+            }
         }
+    }
+
+    /// Whether an earlier piece had some of the response.
+    pub fn was_answered(&self) -> bool {
+        self.response_start.seq() != self.response_seq
     }
 
     /// How long the client has waited since the request's last byte.
