@@ -20,6 +20,7 @@ mod owners;
 mod privileges;
 mod probe;
 mod run;
+mod runtime;
 mod sampler;
 mod source;
 mod status;
@@ -57,8 +58,8 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<()> {
     match command {
-        Command::Run(options) => run::run(&options),
-        Command::Top(options) => top::run(&options),
+        Command::Run(options) => runtime::on_this_thread()?.block_on(run::run(&options)),
+        Command::Top(options) => runtime::on_this_thread()?.block_on(top::run(&options)),
         Command::Doctor(options) => doctor::report(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,5 +1,7 @@
 //! `narrows-agent run`: from the source to the store and the metrics, until told to stop.
 
+use std::{pin::pin, time::Duration};
+
 use anyhow::{Context, Result};
 use log::{info, warn};
 use narrows_telemetry::{
@@ -8,7 +10,7 @@ use narrows_telemetry::{
     record::Record,
     units::{Instant, Span},
 };
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tokio::{signal::unix::SignalKind, time};
 
 use crate::{
     cli::RunOptions,
@@ -16,22 +18,30 @@ use crate::{
     host,
     metrics::{self, Metrics},
     privileges,
-    source::{Sink, Source, Stop},
+    runtime::Stop,
+    source::{Sink, Source},
     status::Status,
     store::{Folder, Store},
 };
 
 const HOST_RECORD_EVERY: Span = Span::secs(10);
 
-pub fn run(options: &RunOptions) -> Result<()> {
-    let stop = Stop::on(&[SIGINT, SIGTERM, SIGHUP])?;
+pub async fn run(options: &RunOptions) -> Result<()> {
+    let mut stop = Stop::on(&[
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ])?;
     let mut recorder = Recorder::start(options)?;
-    let deadline = options
-        .duration
-        .map(|duration| clock::now() + Span::from(duration));
-    while !stop.is_asked() && deadline.is_none_or(|deadline| clock::now() < deadline) {
-        if recorder.source.poll(&mut recorder.outputs)? {
-            recorder.tick()?;
+    let mut deadline = pin!(time::sleep(options.duration.unwrap_or(Duration::MAX)));
+    loop {
+        tokio::select! {
+            biased;
+            () = stop.asked() => break,
+            () = &mut deadline, if options.duration.is_some() => break,
+            is_tick = recorder.source.poll(&mut recorder.outputs) => if is_tick? {
+                recorder.tick()?;
+            },
         }
     }
     recorder.stop()

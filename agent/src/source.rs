@@ -3,11 +3,6 @@
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread,
     time::Duration,
 };
 
@@ -19,6 +14,7 @@ use narrows_telemetry::{
     record::Record,
     units::{Instant, Span},
 };
+use tokio::time::{self, Interval, MissedTickBehavior};
 
 use crate::{
     cgroups,
@@ -60,23 +56,6 @@ pub trait Sink {
     fn event(&mut self, _event: &Event<'_>) {}
 }
 
-/// Whether one of some signals has come.
-pub struct Stop(Arc<AtomicBool>);
-
-impl Stop {
-    pub fn on(signals: &[i32]) -> Result<Self> {
-        let flag = Arc::default();
-        for &signal in signals {
-            signal_hook::flag::register(signal, Arc::clone(&flag))?;
-        }
-        Ok(Self(flag))
-    }
-
-    pub fn is_asked(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
 pub struct Source {
     probe: Probe,
     watched: Vec<PathBuf>,
@@ -90,6 +69,7 @@ pub struct Source {
     /// The losses that open turns have been flagged for.
     flagged_losses: u64,
     last_tick: Instant,
+    polls: Interval,
 }
 
 impl Source {
@@ -111,6 +91,8 @@ impl Source {
             Sample::OneIn(one_in) => (one_in.get(), None),
         };
         let containers = Containers::new(&options.kubelet_logs, &options.docker_root);
+        let mut polls = time::interval(POLL);
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             probe,
             watched,
@@ -123,6 +105,7 @@ impl Source {
             events: 0,
             flagged_losses: 0,
             last_tick: Instant::default(),
+            polls,
         })
     }
 
@@ -154,9 +137,9 @@ impl Source {
     }
 
     /// Waits a moment, and takes in what has happened. Twice a second it hands on
-    /// every finished row, and says so.
-    pub fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
-        thread::sleep(POLL);
+    /// every finished row, and says so. Cancelling it loses nothing.
+    pub async fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
+        self.polls.tick().await;
         let now = clock::now();
         self.drain(now, sink)?;
         let is_tick = now - self.last_tick >= TICK;

@@ -1,10 +1,8 @@
 //! The time budget: each instant of an RPC is charged to exactly one constraint.
 
-use std::{
-    fmt,
-    ops::{AddAssign, Index},
-};
+use std::ops::{AddAssign, Index};
 
+pub use crate::constraint::{Colour, Constraint, ConstraintSpec, Phase};
 use crate::units::Span;
 
 /// Rises when a change to the rules would charge the same events differently.
@@ -31,110 +29,6 @@ pub fn is_queue(excess: Span, minimum_rtt: Span) -> bool {
 pub(crate) fn is_queue_in_stream(excess: Span, minimum_rtt: Span) -> bool {
     const JITTER: Span = Span::micros(100);
     excess > JITTER + Span(minimum_rtt.0 / 4)
-}
-
-/// What an RPC was waiting for. "Local" is the host that recorded it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Constraint {
-    Application,
-    LocalHost,
-    RateLimiter,
-    CongestionControl,
-    Bandwidth,
-    Loss,
-    RemoteHost,
-    Delay,
-    Unknown,
-}
-
-impl Constraint {
-    pub const COUNT: usize = 9;
-    pub const ALL: [Self; Self::COUNT] = [
-        Self::Application,
-        Self::LocalHost,
-        Self::RateLimiter,
-        Self::CongestionControl,
-        Self::Bandwidth,
-        Self::Loss,
-        Self::RemoteHost,
-        Self::Delay,
-        Self::Unknown,
-    ];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Application => "application",
-            Self::LocalHost => "local-host",
-            Self::RateLimiter => "rate-limiter",
-            Self::CongestionControl => "congestion-control",
-            Self::Bandwidth => "bandwidth",
-            Self::Loss => "loss",
-            Self::RemoteHost => "remote-host",
-            Self::Delay => "delay",
-            Self::Unknown => "unknown",
-        }
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|known| known.name() == name)
-    }
-
-    /// The column of this constraint's time over the whole RPC.
-    pub fn column(self) -> String {
-        format!("budget_{}_us", self.name().replace('-', "_"))
-    }
-
-    /// The column of this constraint's time in the connect and the set-up before an RPC.
-    pub fn setup_column(self) -> String {
-        format!("setup_{}_us", self.name().replace('-', "_"))
-    }
-
-    /// The column of this constraint's time in one phase.
-    pub fn phase_column(self, phase: Phase) -> String {
-        format!(
-            "phase_{}_{}_us",
-            phase.name(),
-            self.name().replace('-', "_")
-        )
-    }
-
-    /// The constraint with the largest part, or `Unknown` if all are zero.
-    pub fn leading<T: PartialOrd + Default + Copy>(parts: &[T; Self::COUNT]) -> Self {
-        let mut leader = (Self::Unknown, T::default());
-        for (constraint, &part) in Self::ALL.into_iter().zip(parts) {
-            if part > leader.1 {
-                leader = (constraint, part);
-            }
-        }
-        leader.0
-    }
-}
-
-impl fmt::Display for Constraint {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.name())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    /// Until the request is delivered.
-    Request,
-    /// From then until the response begins.
-    Service,
-    Response,
-}
-
-impl Phase {
-    pub const ALL: [Self; 3] = [Self::Request, Self::Service, Self::Response];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Request => "request",
-            Self::Service => "service",
-            Self::Response => "response",
-        }
-    }
 }
 
 /// A finished budget, in whole microseconds that sum exactly to the duration.

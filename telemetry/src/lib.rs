@@ -15,16 +15,20 @@
 
 #![forbid(unsafe_code)]
 
+mod about;
 pub mod assembler;
 pub mod budget;
 pub mod capture;
+mod constraint;
 pub mod digest;
 pub mod event;
 pub mod file;
+mod metrics;
 pub mod record;
 pub mod schema;
 pub mod stitch;
 pub mod support;
 pub mod table;
+pub mod text;
 pub mod trace;
 pub mod units;

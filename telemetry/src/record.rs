@@ -7,6 +7,7 @@ use std::{fmt, sync::Arc};
 
 use bitflags::bitflags;
 
+pub use crate::metrics::{Metrics, Summary};
 use crate::{
     budget::{Budget, Waits},
     event::{Endpoints, KernelName, Owner},
@@ -71,56 +72,6 @@ pub const SLOW_FAILURE_US: f64 = 1e6;
 /// Whether a failed RPC counts with its time. A quick refusal must not look like better latency.
 pub fn is_slow_failure(flags: Flags, latency_us: f64) -> bool {
     flags.contains(Flags::GAVE_UP) || latency_us >= SLOW_FAILURE_US
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Metrics {
-    pub rtt_us: Option<Summary>,
-    pub bytes_in_flight: Option<Summary>,
-    pub server_delay_us: Option<Summary>,
-    pub client_delay_us: Option<Summary>,
-    pub request_transfer_us: Option<u64>,
-    pub service_time_us: Option<u64>,
-    pub transfer_latency_us: Option<u64>,
-    pub throughput_bps: Option<u64>,
-    pub delivery_rate_bps: Option<u64>,
-    pub delivery_rate_app_limited: Option<bool>,
-    pub pacing_rate_bps: Option<u64>,
-    pub cwnd_packets: Option<u32>,
-    pub peer_window_bytes: Option<u32>,
-    pub min_rtt_us: Option<u32>,
-    pub path_rtt_us: Option<u32>,
-    pub tcp_queueing_latency_us: Option<u32>,
-    pub pacing_latency_us: Option<u32>,
-    pub rate_limit_latency_us: Option<u32>,
-    pub peer_window_latency_us: Option<u32>,
-    pub recovery_latency_us: Option<u32>,
-    pub send_buffer_latency_us: Option<u32>,
-    pub receive_queue_latency_us: Option<u32>,
-    pub late_ack_us: Option<u32>,
-    pub connect_us: Option<u32>,
-    pub accept_wait_us: Option<u32>,
-    pub retransmitted_packets: Option<u32>,
-    pub delivered_packets: Option<u32>,
-    pub ce_marked_packets: Option<u32>,
-    pub rwnd_limited_share: Option<f32>,
-    pub sndbuf_limited_share: Option<f32>,
-}
-
-/// The spread of a metric within one RPC, in the order of [`Summary::NAMES`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Summary(pub [u32; 8]);
-
-impl Summary {
-    pub const NAMES: [&str; 8] = ["min", "p5", "p25", "p50", "p75", "p95", "max", "mean"];
-
-    pub fn median(&self) -> u32 {
-        self.0[3]
-    }
-
-    pub fn max(&self) -> u32 {
-        self.0[6]
-    }
 }
 
 /// Declares an enum whose variants are the values of a text column.

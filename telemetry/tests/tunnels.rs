@@ -8,7 +8,7 @@ use std::{
 };
 
 use narrows_telemetry::{
-    capture::{self, Skip, Tally},
+    capture::{self, PacketCounts, Skip},
     record::{Flags, Record},
 };
 
@@ -63,12 +63,12 @@ fn rewrap(wrap: Wrap, snap_len: usize) -> Vec<u8> {
     file
 }
 
-fn read(file: &[u8]) -> (Vec<Record>, Tally) {
+fn read(file: &[u8]) -> (Vec<Record>, PacketCounts) {
     let mut records = Vec::new();
-    let tally = capture::read(file, &capture::Options::default(), |batch| {
+    let packets = capture::read(file, &capture::Options::default(), |batch| {
         records.extend_from_slice(batch)
     });
-    (records, tally.unwrap())
+    (records, packets.unwrap())
 }
 
 fn protocols(file: &[u8]) -> String {
@@ -152,14 +152,14 @@ fn every_tunnel_gives_the_bare_captures_rows() {
             protocols.contains(name) && protocols.contains("ip:tcp"),
             "{name}: {protocols}"
         );
-        let (records, tally) = read(&file);
+        let (records, packets) = read(&file);
         let counts = Vec::from_iter(
             records
                 .iter()
                 .map(|row| (row.request_bytes, row.response_bytes)),
         );
         assert_eq!(
-            (counts, tally.warnings()),
+            (counts, packets.warnings()),
             (CURL_COUNTS.to_vec(), Vec::new()),
             "{name}"
         );
@@ -176,9 +176,9 @@ fn what_is_skipped_is_counted_by_its_reason() {
         (plain, 40, Skip::CutOff),
     ];
     for (wrap, snap_len, reason) in cases {
-        let (records, tally) = read(&rewrap(wrap, snap_len));
+        let (records, packets) = read(&rewrap(wrap, snap_len));
         assert!(records.is_empty());
-        assert_eq!(Vec::from_iter(tally.skipped), [(reason, tally.packets)]);
+        assert_eq!(Vec::from_iter(packets.skipped), [(reason, packets.packets)]);
     }
 }
 
@@ -186,10 +186,10 @@ fn what_is_skipped_is_counted_by_its_reason() {
 fn a_syn_that_was_cut_gives_no_window_and_says_what_length_would_do() {
     // A SYN takes 74 bytes, and its last option is the window scale.
     for snap_len in 54..=74 {
-        let (records, tally) = read(&rewrap(|_| ethernet(0x0800, &[]), snap_len));
+        let (records, packets) = read(&rewrap(|_| ethernet(0x0800, &[]), snap_len));
         let is_cut = snap_len < 74;
         assert_eq!(
-            tally.warnings().concat().contains("-s 96"),
+            packets.warnings().concat().contains("-s 96"),
             is_cut,
             "{snap_len}"
         );

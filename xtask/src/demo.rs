@@ -12,7 +12,12 @@ const RECORDING: &str = "testbed/recordings/demo";
 /// `options` go to `narrows-testbed record`.
 pub fn run(options: &[&str]) -> Result<()> {
     let installed = packages::install_missing(packages::TESTBED);
-    shell::build_workspace()?;
+    // Causal maps and traffic models take minutes to build, and the demo has no use for them.
+    let packages =
+        ["narrows-agent", "narrows-modeler", "narrows-testbed"].map(|name| ["--package", name]);
+    shell::run(
+        shell::cargo(&["build", "--locked", "--no-default-features"]).args(packages.concat()),
+    )?;
     let out = shell::target_dir().join("demo");
     if out.exists() {
         fs::remove_dir_all(&out)

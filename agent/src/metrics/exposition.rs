@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use narrows_telemetry::text::is_unprintable;
+
 #[derive(Clone, Copy)]
 pub enum Type {
     Counter,
@@ -33,6 +35,10 @@ impl Exposition {
                 match letter {
                     '\\' | '"' => self.text.extend(['\\', letter]),
                     '\n' => self.text.push_str("\\n"),
+                    // The format has no escape for these, and the page is often read in a terminal.
+                    _ if is_unprintable(letter) => {
+                        self.text += &format!("\\{}", letter.escape_default())
+                    }
                     _ => self.text.push(letter),
                 }
             }
@@ -47,5 +53,20 @@ impl Exposition {
 impl From<Exposition> for String {
     fn from(page: Exposition) -> Self {
         page.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_escape_sequence_in_a_name_is_spelled_out() {
+        let mut page = Exposition::default();
+        page.sample("up", &[("service", "a\x1b[2J\r\n")], 1.0);
+        assert_eq!(
+            String::from(page),
+            r#"up{service="a\\u{1b}[2J\\r\n"} 1"#.to_owned() + "\n"
+        );
     }
 }

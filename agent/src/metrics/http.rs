@@ -1,110 +1,92 @@
-//! Enough HTTP for a scraper: one GET a connection, within fixed time and memory.
+//! Serves a scraper: one request a connection, within fixed time and memory.
 
-use std::{
-    io::{self, Read, Write},
+use std::{io, net, sync::Arc, thread, time::Duration};
+
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    header::{ALLOW, CONTENT_TYPE},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
+    sync::Semaphore,
+    time,
 };
 
-/// This many clients are served at once, and the rest wait in the kernel's backlog.
-const WORKERS: usize = 4;
+use crate::runtime;
 
-/// How long a client has to ask, and then to take the answer.
+/// This many clients are served at once, each of which may hold a page. The rest wait in the kernel's backlog.
+const MOST_CLIENTS: usize = 8;
+
+/// How long a client has to ask, and in all to take the answer too.
 const TO_ASK: Duration = Duration::from_secs(2);
-const TO_TAKE: Duration = Duration::from_secs(10);
+const TO_FINISH: Duration = Duration::from_secs(12);
 
 const MAX_REQUEST_BYTES: usize = 8 << 10;
-const MAX_HEADERS: usize = 64;
 
 /// A failure to accept, such as running out of descriptors, would recur at once.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-pub struct Response {
-    status: &'static str,
-    body: String,
+/// Says what is at a path.
+pub trait Site: Send + Sync + 'static {
+    fn answer(&self, path: &str) -> (StatusCode, String);
 }
 
-impl Response {
-    pub fn new(status: &'static str, body: impl Into<String>) -> Self {
-        let body = body.into();
-        Self { status, body }
-    }
-}
-
-/// Has `answer` say what is at each path, until the process ends.
-pub fn serve(
-    listener: TcpListener,
-    answer: impl Fn(&str) -> Response + Send + Sync + 'static,
-) -> io::Result<()> {
-    let shared = Arc::new((listener, answer));
-    for _ in 0..WORKERS {
-        let shared = Arc::clone(&shared);
-        thread::Builder::new()
-            .name("http".to_owned())
-            .spawn(move || {
-                let (listener, answer) = &*shared;
-                for client in listener.incoming() {
-                    match client {
-                        Ok(client) => drop(converse(client, answer)),
-                        Err(_) => thread::sleep(PAUSE_AFTER_FAILURE),
-                    }
-                }
-            })?;
-    }
-    Ok(())
-}
-
-fn converse(mut client: TcpStream, answer: &impl Fn(&str) -> Response) -> io::Result<()> {
-    let request = read_request(&mut client)?;
-    let Response { status, body } = match &request {
-        Some((method, target)) if method == "GET" || method == "HEAD" => {
-            answer(target.split('?').next().unwrap_or_default())
-        }
-        Some(_) => Response::new("405 Method Not Allowed", ""),
-        None => Response::new("400 Bad Request", ""),
+/// Serves until the process ends. It has a thread of its own, so that it can say when recording has stalled.
+pub fn serve(listener: net::TcpListener, site: impl Site) -> io::Result<()> {
+    let runtime = runtime::on_this_thread()?;
+    listener.set_nonblocking(true)?;
+    let listener = {
+        let _within = runtime.enter();
+        TcpListener::from_std(listener)?
     };
-    let mut reply = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n",
-        body.len()
-    );
-    if request.is_none_or(|(method, _)| method != "HEAD") {
-        reply += &body;
-    }
-    let (deadline, mut rest) = (Instant::now() + TO_TAKE, reply.as_bytes());
-    while !rest.is_empty() {
-        client.set_write_timeout(Some(time_until(deadline)?))?;
-        rest = &rest[client.write(rest)?..];
-    }
-    Ok(())
+    let serve = move || runtime.block_on(accept(listener, Arc::new(site)));
+    thread::Builder::new()
+        .name("http".to_owned())
+        .spawn(serve)
+        .map(drop)
 }
 
-/// The method and the target, or `None` for what is not HTTP or is too long.
-fn read_request(client: &mut TcpStream) -> io::Result<Option<(String, String)>> {
-    let deadline = Instant::now() + TO_ASK;
-    let (mut bytes, mut len) = ([0; MAX_REQUEST_BYTES], 0);
-    loop {
-        client.set_read_timeout(Some(time_until(deadline)?))?;
-        match client.read(&mut bytes[len..])? {
-            0 => return Ok(None),
-            more => len += more,
-        }
-        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&bytes[..len]) {
-            Ok(httparse::Status::Partial) if len < bytes.len() => {}
-            Ok(httparse::Status::Complete(_)) => {
-                let line = request.method.zip(request.path);
-                return Ok(line.map(|(method, target)| (method.to_owned(), target.to_owned())));
-            }
-            _ => return Ok(None),
-        }
+async fn accept(listener: TcpListener, site: Arc<impl Site>) {
+    let places = Arc::new(Semaphore::new(MOST_CLIENTS));
+    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+        let Ok((client, _)) = listener.accept().await else {
+            time::sleep(PAUSE_AFTER_FAILURE).await;
+            continue;
+        };
+        let site = Arc::clone(&site);
+        tokio::spawn(async move {
+            // A client's mistakes and its slowness are its own affair.
+            time::timeout(TO_FINISH, converse(client, &*site))
+                .await
+                .ok();
+            drop(place);
+        });
     }
 }
 
-fn time_until(deadline: Instant) -> io::Result<Duration> {
-    let left = deadline.checked_duration_since(Instant::now());
-    left.ok_or_else(|| io::ErrorKind::TimedOut.into())
+async fn converse(client: TcpStream, site: &impl Site) -> hyper::Result<()> {
+    let respond = |request: Request<Incoming>| async move {
+        let (status, body) = match *request.method() {
+            Method::GET | Method::HEAD => site.answer(request.uri().path()),
+            _ => (StatusCode::METHOD_NOT_ALLOWED, String::new()),
+        };
+        Response::builder()
+            .status(status)
+            .header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+            .header(ALLOW, "GET, HEAD")
+            .body(body)
+    };
+    http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(TO_ASK)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .serve_connection(TokioIo::new(client), service_fn(respond))
+        .await
 }

@@ -12,11 +12,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use narrows_telemetry::{assembler::Waiting, record::Record};
+use hyper::StatusCode;
+use narrows_telemetry::{assembler::Waiting, record::Record, text::printable};
 
 use self::{
     exposition::{Exposition, Type},
-    http::Response,
+    http::Site,
     services::Services,
 };
 use crate::{cli::MetricsOptions, clock, status::Status};
@@ -46,8 +47,7 @@ impl Metrics {
             published_at: Instant::now(),
         })));
         log::info!("serving http://{}/metrics", listener.local_addr()?);
-        let shared = metrics.clone();
-        http::serve(listener, move |path| shared.answer(path))?;
+        http::serve(listener, metrics.clone())?;
         Ok(metrics)
     }
 
@@ -69,19 +69,24 @@ impl Metrics {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    fn answer(&self, path: &str) -> Response {
+impl Site for Metrics {
+    fn answer(&self, path: &str) -> (StatusCode, String) {
         match path {
             "/metrics" => {
                 // A copy, so that recording does not wait while it is printed.
                 let state = self.lock().clone();
-                Response::new("200 OK", state.expose())
+                (StatusCode::OK, state.expose())
             }
             "/healthz" => match self.lock().trouble() {
-                None => Response::new("200 OK", "ok\n"),
-                Some(trouble) => Response::new("503 Service Unavailable", trouble + "\n"),
+                None => (StatusCode::OK, "ok\n".to_owned()),
+                Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, printable(&trouble) + "\n"),
             },
-            _ => Response::new("404 Not Found", "There are /metrics and /healthz.\n"),
+            _ => (
+                StatusCode::NOT_FOUND,
+                "There are /metrics and /healthz.\n".to_owned(),
+            ),
         }
     }
 }

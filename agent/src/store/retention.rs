@@ -43,7 +43,9 @@ impl Retention {
         let now = SystemTime::now();
         let files = folder.list().into_iter();
         let mut files: Vec<_> = files.map(|file| (self.age(&file, now), file)).collect();
-        files.sort_by_key(|(age, file)| std::cmp::Reverse(age.saturating_mul(haste(file.kind))));
+        files.sort_by_key(|(age, file)| {
+            std::cmp::Reverse(age.saturating_mul(age_factor(file.kind)))
+        });
         let mut total: u64 = files.iter().map(|(_, file)| file.bytes).sum();
         for (age, file) in files {
             let max_age = match file.kind {
@@ -94,7 +96,7 @@ impl Retention {
 
 /// When space is short, files go in order of their age times this. So digests reach
 /// back 12 times as far as rows, as they do by default, and rows 8 times as far as traces.
-fn haste(kind: Kind) -> u32 {
+fn age_factor(kind: Kind) -> u32 {
     match kind {
         Kind::Digests => 1,
         Kind::Rows => 12,

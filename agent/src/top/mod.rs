@@ -2,8 +2,8 @@
 
 mod screen;
 mod table;
-mod tally;
 mod view;
+mod window;
 
 use std::{
     env,
@@ -13,21 +13,17 @@ use std::{
 
 use anyhow::Result;
 use log::{info, warn};
-use narrows_telemetry::budget::Constraint;
+use narrows_telemetry::{budget::Constraint, text::printable_json};
 use serde_json::{Map, Value, json};
-use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
+use tokio::signal::unix::SignalKind;
 
 use self::{
     screen::{Screen, Wish},
     table::{Columns, Field},
-    tally::{Line, Tally},
     view::View,
+    window::{Line, Window},
 };
-use crate::{
-    cli::TopOptions,
-    output, privileges,
-    source::{Source, Stop},
-};
+use crate::{cli::TopOptions, output, privileges, runtime::Stop, source::Source};
 
 /// The screen sums this many intervals, so that its figures hold still enough to read.
 const SCREEN_INTERVALS: usize = 5;
@@ -35,66 +31,77 @@ const SCREEN_INTERVALS: usize = 5;
 /// Rows come at the source's ticks, so an interval ends at the tick nearest to its time.
 const HALF_A_TICK: Duration = Duration::from_millis(250);
 
-pub fn run(options: &TopOptions) -> Result<()> {
+pub async fn run(options: &TopOptions) -> Result<()> {
     // SIGHUP is left to end the process: there is then no terminal to restore.
-    let stop = Stop::on(&[SIGINT, SIGTERM, SIGQUIT])?;
+    let mut stop = Stop::on(&[
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::quit(),
+    ])?;
     let mut source = Source::load(&options.watch)?;
     source.attach()?;
     privileges::shed(None)?;
     let feed = |intervals: usize| Feed {
         source,
-        tally: Tally::new(intervals),
+        window: Window::new(intervals),
         interval: options.interval,
         started: Instant::now(),
     };
     let has_screen =
         io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb");
-    if has_screen && !options.json && options.count.is_none() {
-        show(feed(SCREEN_INTERVALS), options, &stop)
-    } else {
-        print(feed(1), options, &stop)
+    let watch = async {
+        if has_screen && !options.json && options.count.is_none() {
+            show(feed(SCREEN_INTERVALS), options).await
+        } else {
+            print(feed(1), options).await
+        }
+    };
+    tokio::select! {
+        biased;
+        () = stop.asked() => Ok(()),
+        result = watch => result,
     }
 }
 
 struct Feed {
     source: Source,
-    tally: Tally,
+    window: Window,
     interval: Duration,
     started: Instant,
 }
 
 impl Feed {
     /// Waits a moment, and says whether an interval has ended.
-    fn poll(&mut self, is_shown: bool) -> Result<bool> {
-        let has_ended = self.source.poll(&mut self.tally)?
+    async fn poll(&mut self, is_shown: bool) -> Result<bool> {
+        let has_ended = self.source.poll(&mut self.window).await?
             && self.started.elapsed() + HALF_A_TICK >= self.interval;
         if has_ended {
             let started = std::mem::replace(&mut self.started, Instant::now());
-            self.tally
+            self.window
                 .end_interval(self.started - started, is_shown, self.source.waiting());
         }
         Ok(has_ended)
     }
 }
 
-fn show(mut feed: Feed, options: &TopOptions, stop: &Stop) -> Result<()> {
+async fn show(mut feed: Feed, options: &TopOptions) -> Result<()> {
     let mut screen = Screen::open(View::new(options), feed.source.watched())?;
     let mut wish = Wish::Redraw;
-    while wish != Wish::Quit && !stop.is_asked() {
-        if feed.poll(!screen.is_paused())? || wish == Wish::Redraw {
-            screen.draw(&feed.tally, &feed.source.status()?)?;
+    while wish != Wish::Quit {
+        if feed.poll(!screen.is_paused()).await? || wish == Wish::Redraw {
+            screen.draw(&feed.window, &feed.source.status()?)?;
         }
         wish = screen.listen()?;
     }
     Ok(())
 }
 
-fn print(mut feed: Feed, options: &TopOptions, stop: &Stop) -> Result<()> {
+async fn print(mut feed: Feed, options: &TopOptions) -> Result<()> {
     info!("ready: watching {}", feed.source.watched());
     let view = View::new(options);
     let (mut left, mut lost) = (options.count.map_or(u64::MAX, u64::from), 0);
-    while left > 0 && !stop.is_asked() {
-        if !feed.poll(true)? {
+    while left > 0 {
+        if !feed.poll(true).await? {
             continue;
         }
         left -= 1;
@@ -106,12 +113,12 @@ fn print(mut feed: Feed, options: &TopOptions, stop: &Stop) -> Result<()> {
         }
         let (time, lines) = (
             format!("{:.0}", jiff::Timestamp::now()),
-            view.lines(&feed.tally),
+            view.lines(&feed.window),
         );
         let text = match options.json {
             true => lines
                 .iter()
-                .map(|line| format!("{}\n", as_json(&time, line)))
+                .map(|line| printable_json(&format!("{}\n", as_json(&time, line))))
                 .collect(),
             false => as_text(&time, &lines, &view),
         };

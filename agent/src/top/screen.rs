@@ -1,43 +1,40 @@
 //! The live view in a terminal.
 
-use std::{
-    env,
-    io::{self, Write},
-    time::Duration,
-};
+use std::{env, time::Duration};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use crossterm::{
-    cursor,
-    event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
-    execute, queue,
-    style::{Color, PrintStyledContent, StyledContent, Stylize},
-    terminal::{self, Clear, ClearType},
+use narrows_telemetry::{budget::Constraint, text::printable};
+use ratatui::{
+    DefaultTerminal, Frame,
+    crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+    layout::{Constraint as Size, Layout},
+    style::{Color, Stylize},
+    text::{Line as Row, Span},
+    widgets::Paragraph,
 };
-use narrows_telemetry::budget::Constraint;
-use unicode_width::UnicodeWidthStr;
 
 use super::{
-    table::{self, Columns, Field, LETTERS},
-    tally::{Line, Tally},
+    table::{self, Columns, Field},
     view::View,
+    window::{Line, Window},
 };
 use crate::{
     cli::{Grouping, Order},
     status::Status,
 };
 
-/// The nearest of 256 colours to Okabe and Ito's palette for colour-blind readers, with
-/// a violet and a grey. They are in the order of [`Constraint::ALL`].
-const COLOURS: [u8; Constraint::COUNT] = [32, 117, 175, 36, 214, 166, 221, 98, 245];
-
 const KEYS: &str = "q quit  ←→ sort  r reverse  / filter  g group  ↑↓ scroll  space pause";
-
-type Row = Vec<StyledContent<String>>;
 
 /// Puts the terminal back when it is dropped.
 pub struct Screen {
+    terminal: DefaultTerminal,
+    page: Page,
+    log_level: log::LevelFilter,
+}
+
+/// What is shown, and how the keys have changed it.
+struct Page {
     view: View,
     watched: String,
     has_colour: bool,
@@ -45,8 +42,7 @@ pub struct Screen {
     is_paused: bool,
     /// How many lines are above the first one shown, and how many fit.
     scroll: usize,
-    page: usize,
-    log_level: log::LevelFilter,
+    room: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,29 +54,32 @@ pub enum Wish {
 
 impl Screen {
     pub fn open(view: View, watched: String) -> Result<Self> {
-        terminal::enable_raw_mode()?;
-        let screen = Self {
+        let page = Page {
             view,
             watched,
             has_colour: env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
             is_typing: false,
             is_paused: false,
             scroll: 0,
-            page: 0,
+            room: 0,
+        };
+        let screen = Self {
+            terminal: ratatui::try_init()?,
+            page,
             log_level: log::max_level(),
         };
         log::set_max_level(log::LevelFilter::Off);
-        execute!(
-            io::stdout(),
-            terminal::EnterAlternateScreen,
-            terminal::DisableLineWrap,
-            cursor::Hide
-        )?;
         Ok(screen)
     }
 
     pub fn is_paused(&self) -> bool {
-        self.is_paused
+        self.page.is_paused
+    }
+
+    pub fn draw(&mut self, window: &Window, status: &Status) -> Result<()> {
+        self.terminal
+            .draw(|frame| self.page.draw(frame, window, status))?;
+        Ok(())
     }
 
     /// Takes in keys and resizes, without waiting for any.
@@ -88,13 +87,22 @@ impl Screen {
         let mut wish = Wish::Nothing;
         while wish != Wish::Quit && event::poll(Duration::ZERO)? {
             wish = match event::read()? {
-                Event::Key(key) => self.press(key),
+                Event::Key(key) => self.page.press(key),
                 _ => Wish::Redraw,
             };
         }
         Ok(wish)
     }
+}
 
+impl Drop for Screen {
+    fn drop(&mut self) {
+        ratatui::try_restore().ok();
+        log::set_max_level(self.log_level);
+    }
+}
+
+impl Page {
     fn press(&mut self, key: KeyEvent) -> Wish {
         let view = &mut self.view;
         match key.code {
@@ -119,61 +127,62 @@ impl Screen {
             }
             KeyCode::Up => self.scroll = self.scroll.saturating_sub(1),
             KeyCode::Down => self.scroll += 1,
-            KeyCode::PageUp => self.scroll = self.scroll.saturating_sub(self.page),
-            KeyCode::PageDown => self.scroll += self.page,
+            KeyCode::PageUp => self.scroll = self.scroll.saturating_sub(self.room),
+            KeyCode::PageDown => self.scroll += self.room,
             KeyCode::Home => self.scroll = 0,
             _ => {}
         }
         Wish::Redraw
     }
 
-    pub fn draw(&mut self, tally: &Tally, status: &Status) -> Result<()> {
-        let (width, height) = terminal::size()?;
-        let (width, height) = (usize::from(width), usize::from(height));
-        let lines = self.view.lines(tally);
+    fn draw(&mut self, frame: &mut Frame<'_>, window: &Window, status: &Status) {
+        let width = usize::from(frame.area().width);
+        let lines = self.view.lines(window);
         let sorted = Field::of(self.view.order);
         let columns = Columns::fit(&lines, self.view.by, sorted, width);
 
-        let mut rows = vec![self.summary(&lines, tally, status)];
-        rows.extend(status.loss_phrases().map(|lost| vec![lost.bold()]));
+        let mut header = vec![self.summary(&lines, window, status)];
+        header.extend(status.loss_phrases().map(|lost| Row::from(lost).bold()));
         if lines.iter().any(|line| line.support.is_thin()) {
-            let note = format!(
-                "{} marks figures that too few sampled RPCs stand behind",
-                table::ROUGH
+            header.push(
+                format!(
+                    "{} marks figures that too few sampled RPCs stand behind",
+                    table::ROUGH
+                )
+                .into(),
             );
-            rows.push(vec![note.stylize()]);
         }
         let mark = if self.view.is_descending() {
             "▼"
         } else {
             "▲"
         };
-        rows.push(vec![
-            format!("{:width$}", columns.titles(sorted, mark)).reverse(),
-        ]);
+        header.push(
+            format!("{:width$}", columns.titles(sorted, mark))
+                .reversed()
+                .into(),
+        );
         let mut footer = self.legend(&lines, width);
         footer.push(self.prompt());
+        let [above, below] = [&header, &footer].map(|rows| Size::Length(rows.len() as u16));
+        let areas: [_; 3] = Layout::vertical([above, Size::Fill(1), below]).areas(frame.area());
 
-        self.page = height.saturating_sub(rows.len() + footer.len());
-        self.scroll = self.scroll.min(lines.len().saturating_sub(self.page));
-        let shown = lines.iter().skip(self.scroll).take(self.page);
-        rows.extend(shown.map(|line| self.row(&columns, line)));
+        self.room = areas[1].height.into();
+        self.scroll = self.scroll.min(lines.len().saturating_sub(self.room));
+        let shown = lines.iter().skip(self.scroll).take(self.room);
+        let mut body: Vec<Row<'_>> = shown.map(|line| self.row(&columns, line)).collect();
         if lines.is_empty() {
-            let why = match self.view.filter.is_empty() {
-                true => format!("Waiting for RPCs in {}", table::printable(&self.watched)),
-                false => "Nothing matches the filter. Esc clears it.".to_owned(),
-            };
-            rows.push(vec![why.stylize()]);
+            body.push(match self.view.filter.is_empty() {
+                true => format!("Waiting for RPCs in {}", printable(&self.watched)).into(),
+                false => "Nothing matches the filter. Esc clears it.".into(),
+            });
         }
-        rows.resize(
-            rows.len().max(height.saturating_sub(footer.len())),
-            Row::new(),
-        );
-        rows.extend(footer);
-        paint(&rows[..height.min(rows.len())], width)
+        for (rows, area) in [header, body, footer].into_iter().zip(areas) {
+            frame.render_widget(Paragraph::new(rows), area);
+        }
     }
 
-    fn summary(&self, lines: &[Line], tally: &Tally, status: &Status) -> Row {
+    fn summary(&self, lines: &[Line], window: &Window, status: &Status) -> Row<'static> {
         let rpcs = table::rate(lines.iter().map(|line| line.rpcs_per_sec).sum());
         let failed = table::rate(lines.iter().map(|line| line.failed_per_sec).sum());
         let by = match self.view.by {
@@ -185,74 +194,59 @@ impl Screen {
             1 => "every RPC".to_owned(),
             one_in => format!("1 RPC in {one_in}"),
         };
-        let (count, seconds) = (lines.len(), tally.span().as_secs_f64());
+        let (count, seconds) = (lines.len(), window.span().as_secs_f64());
         let title = if self.is_paused { "paused " } else { "narrows" };
         let text = format!(
             "  {rpcs} RPC/s, {failed} failing · last {seconds:.0} s · {sampling} · {count} by {by}"
         );
-        vec![title.to_owned().bold(), text.stylize()]
+        Row::from_iter([title.bold(), text.into()])
     }
 
-    fn row(&self, columns: &Columns, line: &Line) -> Row {
-        let mut row = Row::new();
+    fn row(&self, columns: &Columns, line: &Line) -> Row<'static> {
+        let mut row = Row::default();
         for (field, cell) in columns.cells(line) {
             match field {
                 Field::Budget => row.extend(cell.chars().map(|letter| self.swatch(letter))),
-                Field::Failed if line.failed_per_sec > 0.0 => row.push(cell.bold()),
-                _ => row.push(cell.stylize()),
+                Field::Failed if line.failed_per_sec > 0.0 => row.push_span(cell.bold()),
+                _ => row.push_span(cell),
             }
         }
         row
     }
 
     /// One cell of a bar: a coloured block, or without colour the constraint's letter.
-    fn swatch(&self, letter: char) -> StyledContent<String> {
-        match LETTERS.iter().position(|&known| known == letter) {
-            Some(index) if self.has_colour => "▇".to_owned().with(Color::AnsiValue(COLOURS[index])),
-            _ => letter.to_string().stylize(),
+    fn swatch(&self, letter: char) -> Span<'static> {
+        let mut specs = Constraint::ALL.into_iter().map(Constraint::spec);
+        match specs.find(|spec| spec.letter == letter) {
+            Some(spec) if self.has_colour => "▇".fg(Color::Indexed(spec.colour.terminal)),
+            _ => letter.to_string().into(),
         }
     }
 
     /// Names the constraints that could show in a bar, on as many rows as that takes.
-    fn legend(&self, lines: &[Line], width: usize) -> Vec<Row> {
-        let (mut rows, mut row, mut used) = (Vec::new(), Row::new(), 0);
+    fn legend(&self, lines: &[Line], width: usize) -> Vec<Row<'static>> {
+        let (mut rows, mut row) = (Vec::new(), Row::default());
         for (index, constraint) in Constraint::ALL.into_iter().enumerate() {
             if lines.iter().all(|line| line.budget[index] == 0.0) {
                 continue;
             }
             let name = format!(" {constraint}  ");
-            if used > 0 && used + name.len() > width {
+            if row.width() > 0 && row.width() + name.len() > width {
                 rows.push(std::mem::take(&mut row));
-                used = 0;
             }
-            used += 1 + name.len();
-            row.extend([self.swatch(LETTERS[index]), name.stylize()]);
+            row.extend([self.swatch(constraint.spec().letter), name.into()]);
         }
         rows.push(row);
         rows
     }
 
-    fn prompt(&self) -> Row {
-        let filter = format!("filter: {}", table::printable(&self.view.filter)).bold();
+    fn prompt(&self) -> Row<'static> {
+        let filter = format!("filter: {}", printable(&self.view.filter)).bold();
         match (self.is_typing, self.view.filter.is_empty()) {
-            (true, _) => vec![filter, "_  Enter keeps  Esc clears".to_owned().dim()],
-            (false, false) => vec![filter, format!("  Esc clears  {KEYS}").dim()],
-            (false, true) => vec![KEYS.to_owned().dim()],
+            (true, _) => Row::from_iter([filter, "_  Enter keeps  Esc clears".dim()]),
+            (false, false) => Row::from_iter([filter, format!("  Esc clears  {KEYS}").dim()]),
+            (false, true) => KEYS.dim().into(),
         }
-    }
-}
-
-impl Drop for Screen {
-    fn drop(&mut self) {
-        execute!(
-            io::stdout(),
-            cursor::Show,
-            terminal::EnableLineWrap,
-            terminal::LeaveAlternateScreen
-        )
-        .ok();
-        terminal::disable_raw_mode().ok();
-        log::set_max_level(self.log_level);
     }
 }
 
@@ -264,24 +258,4 @@ fn next<T: ValueEnum + PartialEq>(value: T, step: isize) -> T {
         .position(|known| *known == value)
         .unwrap_or_default();
     all[(index + all.len()).wrapping_add_signed(step) % all.len()].clone()
-}
-
-/// Overwrites the screen in one write, and clears only what is left, so nothing flickers.
-fn paint(rows: &[Row], width: usize) -> Result<()> {
-    let mut frame = Vec::new();
-    for (number, row) in (0..).zip(rows) {
-        queue!(frame, cursor::MoveTo(0, number))?;
-        let mut room = width;
-        for span in row {
-            let text = table::clip(span.content(), room);
-            room = room.saturating_sub(text.width());
-            queue!(frame, PrintStyledContent(span.style().apply(text)))?;
-        }
-        if room > 0 {
-            queue!(frame, Clear(ClearType::UntilNewLine))?;
-        }
-    }
-    let mut out = io::stdout().lock();
-    out.write_all(&frame)?;
-    Ok(out.flush()?)
 }

@@ -1,13 +1,10 @@
 //! Lays lines out in columns, for the screen and for a pipe.
 
-use narrows_telemetry::budget::Constraint;
+use narrows_telemetry::{budget::Constraint, text::printable};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::tally::Line;
+use super::window::Line;
 use crate::cli::{Grouping, Order};
-
-/// Stands for each constraint in a bar, in the order of [`Constraint::ALL`].
-pub const LETTERS: [char; Constraint::COUNT] = ['a', 'h', 'r', 'c', 'b', 'l', 'p', 'd', '?'];
 
 /// Marks a figure that too few sampled rows stand behind.
 pub const ROUGH: char = '~';
@@ -207,7 +204,7 @@ fn cell(field: Field, text: &str, width: usize) -> String {
 }
 
 /// The start of `text` that takes at most `width` cells.
-pub fn clip(text: &str, width: usize) -> &str {
+fn clip(text: &str, width: usize) -> &str {
     let mut used = 0;
     let is_past = |letter: char| {
         used += letter.width().unwrap_or_default();
@@ -216,20 +213,13 @@ pub fn clip(text: &str, width: usize) -> &str {
     text.find(is_past).map_or(text, |end| &text[..end])
 }
 
-/// A process can name itself an escape sequence, or reverse the rest of its line.
-pub fn printable(text: &str) -> String {
-    let show = |letter: char| match letter {
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => letter.escape_default().to_string(),
-        _ if letter.is_control() => letter.escape_default().to_string(),
-        _ => letter.to_string(),
-    };
-    text.chars().map(show).collect()
-}
-
 /// Rounds the running sum, so that the parts fill the width exactly.
 fn bar(shares: &[f64; Constraint::COUNT], width: usize) -> String {
     let (mut bar, mut sum) = (String::new(), 0.0);
-    for (share, letter) in shares.iter().zip(LETTERS) {
+    for (share, letter) in shares
+        .iter()
+        .zip(Constraint::ALL.map(|constraint| constraint.spec().letter))
+    {
         sum += share;
         let end = ((sum * width as f64).round() as usize).min(width);
         bar.extend(std::iter::repeat_n(letter, end - bar.len()));

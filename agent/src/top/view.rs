@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::tally::{Line, Tally};
+use super::window::{Line, Window};
 use crate::cli::{Grouping, Order, TopOptions};
 
 pub struct View {
@@ -27,9 +27,9 @@ impl View {
         matches!(self.order, Order::Process | Order::Peer | Order::Constraint) == self.is_reversed
     }
 
-    pub fn lines(&self, tally: &Tally) -> Vec<Line> {
+    pub fn lines(&self, window: &Window) -> Vec<Line> {
         let filter = self.filter.to_lowercase();
-        let mut lines = tally.lines(self.by);
+        let mut lines = window.lines(self.by);
         lines.retain(|line| {
             let words = words_of(line);
             filter.split_whitespace().all(|word| words.contains(word))

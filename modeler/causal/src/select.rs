@@ -3,10 +3,11 @@
 use forust_ml::{
     GradientBooster, Matrix, gradientbooster::ImportanceMethod, objective::ObjectiveType,
 };
+use narrows_mixture::thin;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use crate::{Error, Variant, clean::Cleaned, statistics::thin};
+use crate::{Error, Variant, clean::Cleaned};
 
 const MOST_ROWS: usize = 3_000;
 const TREES: usize = 40;

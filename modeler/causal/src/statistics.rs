@@ -34,11 +34,3 @@ pub fn ranks(values: &[f64]) -> Vec<f64> {
     }
     ranks
 }
-
-/// At most `most` of them, evenly spread.
-pub fn thin(rows: &[usize], most: usize) -> Vec<usize> {
-    let kept = rows.len().min(most);
-    (0..kept)
-        .map(|index| rows[index * rows.len() / kept])
-        .collect()
-}

@@ -25,6 +25,7 @@ mod search;
 mod select;
 mod separation;
 mod split;
+mod thin;
 
 pub use crate::{
     blobs::{Assignment, Blobs},
@@ -32,6 +33,7 @@ pub use crate::{
     sample::Sample,
     select::{Candidate, Found, Options, Rule, find_blobs},
     separation::Valley,
+    thin::thin,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -128,7 +128,7 @@ impl Flow {
         let verdict = interval.judge();
         let waited = ledger.apply(phase, verdict, now);
         if before.unsent > 0 {
-            ledger.tally.in_tcp_queue += waited;
+            ledger.scalars.in_tcp_queue += waited;
         }
         if let Verdict::Waited(_, Holder::SendBuffer)
         | Verdict::Stalled {
@@ -192,11 +192,11 @@ impl Flow {
         if !before.in_qdisc {
             ledger.bytes_in_flight.add(in_flight);
         }
-        if follows_ack && ledger.tally.has_sent {
+        if follows_ack && ledger.scalars.has_sent {
             ledger.server_delay.add_span(now - progress_at);
         }
-        (ledger.tally.has_sent, ledger.blocked) = (true, Span::ZERO);
-        ledger.tally.baseline = ledger.tally.baseline.or(counters);
+        (ledger.scalars.has_sent, ledger.blocked) = (true, Span::ZERO);
+        ledger.scalars.baseline = ledger.scalars.baseline.or(counters);
     }
 
     pub fn resend(&mut self, start: Position, end: Position, path: &Path, now: Instant) {
@@ -212,7 +212,7 @@ impl Flow {
         self.outgoing.resend(start, end, now);
         let packets = (end - start).div_ceil(self.outgoing.mss.into()) as u32;
         if let Some(ledger) = self.ledger() {
-            ledger.tally.retransmitted = ledger.tally.retransmitted.saturating_add(packets);
+            ledger.scalars.retransmitted = ledger.scalars.retransmitted.saturating_add(packets);
         }
     }
 
@@ -267,14 +267,14 @@ impl Flow {
         let (is_sending, is_idle) = (self.is_sending(), self.outgoing.is_idle());
         let Some(ledger) = self.ledger() else { return };
         if let Some(window) = segment.window {
-            let smallest = ledger.tally.smallest_peer_window.get_or_insert(window);
+            let smallest = ledger.scalars.smallest_peer_window.get_or_insert(window);
             *smallest = window.min(*smallest);
         }
-        if let Some(ack) = ack.filter(|_| ledger.tally.has_sent) {
-            ledger.tally.delivered_bytes += newly_acked;
+        if let Some(ack) = ack.filter(|_| ledger.scalars.has_sent) {
+            ledger.scalars.delivered_bytes += newly_acked;
             ack.rtt.into_iter().for_each(|rtt| ledger.rtt.add_span(rtt));
             if is_sending && is_idle {
-                ledger.tally.late_ack = Some(now - ledger.charged_until);
+                ledger.scalars.late_ack = Some(now - ledger.charged_until);
             }
         }
     }

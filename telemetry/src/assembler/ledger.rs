@@ -37,12 +37,12 @@ pub(super) struct Ledger {
     pub bytes_in_flight: Samples,
     pub server_delay: Samples,
     pub client_delay: Samples,
-    pub tally: Tally,
+    pub scalars: Scalars,
 }
 
 /// The metrics that are a single number.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct Scalars {
     pub in_tcp_queue: Span,
     in_qdisc: Span,
     in_pacing: Span,
@@ -88,7 +88,7 @@ impl Ledger {
         ) = Default::default();
         (self.blocked, self.loss_before_repair) = (Span::ZERO, None);
         (self.last_pause, self.rest) = (None, None);
-        self.tally = Tally::default();
+        self.scalars = Scalars::default();
     }
 
     /// Charges the time that is still open, up to `until`. Gives its length.
@@ -104,11 +104,11 @@ impl Ledger {
             Verdict::Waited(constraint, holder) => {
                 let span = self.charge(phase, constraint, now);
                 match holder {
-                    Holder::Qdisc => self.tally.in_qdisc += span,
-                    Holder::Pacing => self.tally.in_pacing += span,
-                    Holder::PeerWindow => self.tally.behind_peer_window += span,
-                    Holder::SendBuffer => self.tally.behind_send_buffer += span,
-                    Holder::Recovery => self.tally.in_recovery += span,
+                    Holder::Qdisc => self.scalars.in_qdisc += span,
+                    Holder::Pacing => self.scalars.in_pacing += span,
+                    Holder::PeerWindow => self.scalars.behind_peer_window += span,
+                    Holder::SendBuffer => self.scalars.behind_send_buffer += span,
+                    Holder::Recovery => self.scalars.in_recovery += span,
                     Holder::Other => {}
                 }
                 span
@@ -157,9 +157,9 @@ impl Ledger {
         let moved = self.recharge(phase, Constraint::Delay, cause, unproven);
         let waited = moved + self.charge(phase, cause, now);
         if cause == Constraint::RemoteHost {
-            self.tally.behind_peer_window += waited;
+            self.scalars.behind_peer_window += waited;
         }
-        self.tally.late_ack = None;
+        self.scalars.late_ack = None;
         self.last_pause = Some((cause, waited));
     }
 
@@ -217,7 +217,7 @@ impl Ledger {
             Constraint::Delay,
             self.blocked.min(round_trip),
         );
-        self.tally.behind_send_buffer = self.tally.behind_send_buffer - travel;
+        self.scalars.behind_send_buffer = self.scalars.behind_send_buffer - travel;
     }
 
     pub fn begin_repair(&mut self, phase: Phase) {
@@ -231,7 +231,7 @@ impl Ledger {
             return;
         };
         let needless = self.spans[phase as usize][Constraint::Loss as usize] - before;
-        self.tally.in_recovery = self.tally.in_recovery - needless;
+        self.scalars.in_recovery = self.scalars.in_recovery - needless;
         let Some(round_trip) = tail else {
             self.recharge(phase, Constraint::Loss, Constraint::RemoteHost, needless);
             return;
@@ -261,7 +261,7 @@ impl Ledger {
         let span = span.min(*charged);
         *charged = *charged - span;
         self.charged_until = Instant(self.charged_until.0 - span.0);
-        self.tally.late_ack = Some(self.tally.late_ack.unwrap_or_default() + span);
+        self.scalars.late_ack = Some(self.scalars.late_ack.unwrap_or_default() + span);
     }
 
     pub fn budget(&self) -> Budget {
@@ -277,7 +277,7 @@ impl Ledger {
         mss: u32,
         unseen_packets: u32,
     ) -> Metrics {
-        let tally = self.tally;
+        let scalars = self.scalars;
         let sending = self.spans[phase as usize]
             .iter()
             .map(|span| span.0)
@@ -288,18 +288,18 @@ impl Ledger {
             bytes_in_flight: self.bytes_in_flight.take(),
             server_delay_us: self.server_delay.take(),
             client_delay_us: self.client_delay.take(),
-            recovery_latency_us: tally.has_sent.then(|| micros(tally.in_recovery)),
-            late_ack_us: tally.late_ack.map(micros),
-            peer_window_bytes: tally.smallest_peer_window,
-            peer_window_latency_us: tally
+            recovery_latency_us: scalars.has_sent.then(|| micros(scalars.in_recovery)),
+            late_ack_us: scalars.late_ack.map(micros),
+            peer_window_bytes: scalars.smallest_peer_window,
+            peer_window_latency_us: scalars
                 .smallest_peer_window
-                .map(|_| micros(tally.behind_peer_window)),
-            rwnd_limited_share: tally
+                .map(|_| micros(scalars.behind_peer_window)),
+            rwnd_limited_share: scalars
                 .smallest_peer_window
-                .and(share(tally.behind_peer_window)),
+                .and(share(scalars.behind_peer_window)),
             ..Metrics::default()
         };
-        match (socket, tally.baseline) {
+        match (socket, scalars.baseline) {
             (Some(socket), Some(baseline)) => {
                 let (packets, interval) = socket.rate_sample;
                 let bits = f64::from(packets) * f64::from(socket.mss) * 8.0;
@@ -308,11 +308,11 @@ impl Ledger {
                 metrics.delivery_rate_app_limited = has_rate.then_some(socket.rate_app_limited);
                 metrics.pacing_rate_bps = socket.pacing_rate.checked_mul(8);
                 metrics.cwnd_packets = Some(socket.cwnd_packets);
-                metrics.tcp_queueing_latency_us = Some(micros(tally.in_tcp_queue));
-                metrics.pacing_latency_us = Some(micros(tally.in_pacing));
-                metrics.rate_limit_latency_us = Some(micros(tally.in_qdisc));
-                metrics.send_buffer_latency_us = Some(micros(tally.behind_send_buffer));
-                metrics.sndbuf_limited_share = share(tally.behind_send_buffer);
+                metrics.tcp_queueing_latency_us = Some(micros(scalars.in_tcp_queue));
+                metrics.pacing_latency_us = Some(micros(scalars.in_pacing));
+                metrics.rate_limit_latency_us = Some(micros(scalars.in_qdisc));
+                metrics.send_buffer_latency_us = Some(micros(scalars.behind_send_buffer));
+                metrics.sndbuf_limited_share = share(scalars.behind_send_buffer);
                 metrics.retransmitted_packets =
                     Some(socket.retransmitted.wrapping_sub(baseline.retransmitted));
                 let delivered = socket.delivered.wrapping_sub(baseline.delivered);
@@ -321,9 +321,9 @@ impl Ledger {
                     Some(socket.delivered_ce.wrapping_sub(baseline.delivered_ce));
             }
             (None, _) if sending > 0 => {
-                metrics.retransmitted_packets = Some(tally.retransmitted);
+                metrics.retransmitted_packets = Some(scalars.retransmitted);
                 metrics.delivered_packets =
-                    u32::try_from(tally.delivered_bytes.div_ceil(mss.into())).ok();
+                    u32::try_from(scalars.delivered_bytes.div_ceil(mss.into())).ok();
             }
             _ => {}
         }

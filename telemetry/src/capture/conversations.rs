@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use foldhash::HashMap;
 
-use super::{Options, Tally, decode::Packet, vantage};
+use super::{Options, PacketCounts, decode::Packet, vantage};
 use crate::{
     assembler::Assembler,
     event::{Endpoints, Event, EventKind, Sampling, Segment, TcpFlags, TcpOptions},
@@ -101,11 +101,11 @@ impl<'a> Conversations<'a> {
         self.sink.assembler.records()
     }
 
-    pub fn observe(&mut self, packet: &Packet, tally: &mut Tally) {
-        tally.tcp_packets += 1;
+    pub fn observe(&mut self, packet: &Packet, counts: &mut PacketCounts) {
+        counts.tcp_packets += 1;
         if packet.segment.options.is_cut {
-            tally.cut_options += 1;
-            tally.enough_snap_len = tally.enough_snap_len.max(packet.enough_snap_len);
+            counts.cut_options += 1;
+            counts.enough_snap_len = counts.enough_snap_len.max(packet.enough_snap_len);
         }
         self.now = packet.at;
         // A scan of the table is repaid by a tick's length of packets, or waits longer.
@@ -117,12 +117,12 @@ impl<'a> Conversations<'a> {
             packet.source.max(packet.destination),
         );
         if self.table.len() >= MAX_CONNECTIONS && !self.table.contains_key(&key) {
-            tally.connections_over_limit += 1;
+            counts.connections_over_limit += 1;
             return;
         }
         let conversation = self.table.entry(key).or_default();
         if conversation.is_copy(packet) {
-            tally.duplicates += 1;
+            counts.duplicates += 1;
             return;
         }
         if conversation.is_reopened_by(packet) {

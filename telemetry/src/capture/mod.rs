@@ -2,15 +2,15 @@
 
 mod container;
 mod conversations;
+mod counts;
 mod decode;
 mod layers;
-mod tally;
 mod vantage;
 
 use std::io::{self, Read};
 
 use self::conversations::Conversations;
-pub use self::tally::{Skip, Tally};
+pub use self::counts::{PacketCounts, Skip};
 use crate::{
     event::Event,
     record::{Record, Role},
@@ -50,7 +50,7 @@ pub fn read(
     input: impl Read,
     options: &Options,
     emit: impl FnMut(&[Record]),
-) -> Result<Tally, Error> {
+) -> Result<PacketCounts, Error> {
     read_with_events(input, options, &mut |_| {}, emit)
 }
 
@@ -60,10 +60,10 @@ pub fn read_with_events(
     options: &Options,
     watch: &mut dyn FnMut(&Event<'_>),
     mut emit: impl FnMut(&[Record]),
-) -> Result<Tally, Error> {
+) -> Result<PacketCounts, Error> {
     let mut capture = Capture::new(options, watch);
     let cut_off_at = capture.read(input, &mut emit)?;
-    Ok(Tally {
+    Ok(PacketCounts {
         cut_off_at,
         ..capture.finish(&mut emit)
     })
@@ -79,14 +79,14 @@ pub fn first_time(start: &[u8]) -> Option<Instant> {
 /// One capture, which may lie in several files.
 pub struct Capture<'a> {
     conversations: Conversations<'a>,
-    tally: Tally,
+    counts: PacketCounts,
 }
 
 impl<'a> Capture<'a> {
     pub fn new(options: &'a Options, watch: &'a mut dyn FnMut(&Event<'_>)) -> Self {
         Self {
             conversations: Conversations::new(options, watch),
-            tally: Tally::default(),
+            counts: PacketCounts::default(),
         }
     }
 
@@ -98,13 +98,13 @@ impl<'a> Capture<'a> {
     ) -> Result<Option<usize>, Error> {
         let Self {
             conversations,
-            tally,
+            counts,
         } = self;
         container::for_each_frame(input, |frame| {
-            tally.packets += 1;
+            counts.packets += 1;
             match decode::packet(frame) {
-                Ok(packet) => conversations.observe(&packet, tally),
-                Err(skip) => tally.skip(skip),
+                Ok(packet) => conversations.observe(&packet, counts),
+                Err(skip) => counts.skip(skip),
             }
             if conversations.records().len() >= BATCH_ROWS {
                 emit(conversations.records());
@@ -113,9 +113,12 @@ impl<'a> Capture<'a> {
         })
     }
 
-    pub fn finish(mut self, emit: &mut impl FnMut(&[Record])) -> Tally {
+    pub fn finish(mut self, emit: &mut impl FnMut(&[Record])) -> PacketCounts {
         self.conversations.finish();
         emit(self.conversations.records());
-        self.tally
+        self.counts
     }
 }
+
+#[deprecated = "renamed to `PacketCounts`"]
+pub type Tally = PacketCounts;

@@ -51,14 +51,6 @@ const DEFAULT_CATEGORIES: [&str; 13] = [
     "peer_process",
 ];
 
-/// Digested to describe a group, though no mixture sees them.
-const CONTEXT_METRICS: [&str; 4] = [
-    "request_bytes",
-    "response_bytes",
-    "connect_us",
-    "retransmitted_packets",
-];
-
 /// The columns whose values a [`Digest`] holds, in its order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
@@ -71,16 +63,9 @@ impl Layout {
     /// It digests every delay, rate and volume: of those with a spread within one
     /// RPC, the median. The parts of the set-up are digested where they are not zero.
     pub fn by<'a>(categories: impl IntoIterator<Item = &'a str>) -> Self {
-        let is_metric = |spec: &&schema::ColumnSpec| {
-            matches!(
-                spec.purpose,
-                Purpose::Delay | Purpose::Rate | Purpose::Volume
-            ) && spec.name == spec.family.replace('*', "p50")
-        };
-        let metrics = schema::columns().iter().filter(is_metric);
-        let metrics = metrics
-            .map(|spec| spec.name.as_str())
-            .chain(CONTEXT_METRICS);
+        let specs = schema::columns().iter();
+        let metrics = specs.filter(|spec| spec.about.is_digested && spec.is_main());
+        let metrics = metrics.map(|spec| spec.name.as_str());
         let setup = Constraint::ALL.map(Constraint::setup_column);
         let layout = Self {
             categories: FIXED.map(str::to_owned).into(),

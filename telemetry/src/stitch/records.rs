@@ -1,7 +1,7 @@
 //! Stitches one connection's records as they are made, in constant memory.
 
-use super::{add_flags, add_metrics};
-use crate::record::{Kind, Record};
+use super::add_flags;
+use crate::record::{Kind, Metrics, Record};
 
 /// An upload may yet be answered, and become an RPC. After this long it is taken for an endless stream.
 const LONGEST_UPLOAD_US: u64 = 15 * 60_000_000;
@@ -52,24 +52,20 @@ fn fold(held: &mut Option<Box<Folded>>, later: Box<Folded>) {
 }
 
 fn absorb((whole, longest_us): &mut Folded, (piece, its_longest_us): &Folded) {
-    let earlier = whole.metrics;
+    let mut longest = &whole.metrics;
     if its_longest_us >= longest_us {
         *longest_us = *its_longest_us;
-        whole.metrics = piece.metrics;
+        longest = &piece.metrics;
         whole.owner.clone_from(&piece.owner);
         (whole.dscp, whole.congestion_control) = (piece.dscp, piece.congestion_control);
     }
-    add_metrics(&mut whole.metrics, [earlier, piece.metrics]);
+    whole.metrics = Metrics::stitched(&whole.metrics, &piece.metrics, longest);
     whole.request_bytes += piece.request_bytes;
     whole.response_bytes += piece.response_bytes;
     whole.budget += &piece.budget;
     whole.flags = add_flags(whole.flags, piece.flags);
     (whole.kind, whole.outcome) = (piece.kind, piece.outcome);
-
-    let metrics = &mut whole.metrics;
-    (metrics.connect_us, metrics.accept_wait_us) = (earlier.connect_us, earlier.accept_wait_us);
-    metrics.late_ack_us = piece.metrics.late_ack_us;
-    metrics.throughput_bps = whole
+    whole.metrics.throughput_bps = whole
         .budget
         .throughput_bps(whole.request_bytes + whole.response_bytes);
 }

@@ -2,15 +2,13 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{ADDITIVE, add_flags};
+use super::add_flags;
 use crate::{
-    budget::{Constraint, Phase},
+    budget::Constraint,
     record::{Flags, Kind, SizeClass},
+    schema::{self, Pieces},
     table::{Column, Table, Value},
 };
-
-const FROM_FIRST: [&str; 4] = ["start", "piece", "connect_us", "accept_wait_us"];
-const FROM_LAST: [&str; 3] = ["kind", "outcome", "late_ack_us"];
 
 /// The host, the connection, the turn, and the request's first sequence number.
 type Key<Host> = (Option<Host>, [Option<i64>; 3]);
@@ -37,6 +35,9 @@ fn later_pieces(table: &Table) -> impl Iterator<Item = usize> {
 pub struct Turns(HashSet<Key<String>>);
 
 impl Turns {
+    /// All that it reads of a table.
+    pub const COLUMNS: [&str; 5] = ["host", "connection", "turn", "request_seq", "piece"];
+
     pub fn note(&mut self, table: &Table) {
         let key = keys(table);
         let owned = |(host, numbers): Key<&str>| (host.map(str::to_owned), numbers);
@@ -65,15 +66,8 @@ pub fn table(table: &mut Table) {
     }
     let mut is_kept = vec![true; table.rows()];
     let mut merged = Vec::new();
-    let phases =
-        Phase::ALL.map(|phase| Constraint::ALL.map(|constraint| constraint.phase_column(phase)));
-    let additive: Vec<String> = (ADDITIVE.iter().map(|&name| name.to_owned()))
-        .chain(Constraint::ALL.map(Constraint::column))
-        .chain(Constraint::ALL.map(Constraint::setup_column))
-        .chain(phases.into_iter().flatten())
-        .collect();
     for pieces in split {
-        let whole = merge(table, &pieces, &additive);
+        let whole = merge(table, &pieces);
         pieces
             .into_iter()
             .for_each(|row| is_kept[row] = row == whole);
@@ -114,7 +108,7 @@ fn split_turns(table: &Table) -> Vec<Vec<usize>> {
 }
 
 /// Folds the pieces into the longest, and gives its row.
-fn merge(table: &mut Table, pieces: &[usize], additive: &[String]) -> usize {
+fn merge(table: &mut Table, pieces: &[usize]) -> usize {
     let (first, last) = (pieces[0], pieces[pieces.len() - 1]);
     let [duration, flags] = ["duration_us", "flags"].map(|name| table.column(name));
     let longest = pieces.iter().copied().max_by_key(|&row| duration?.int(row));
@@ -124,22 +118,23 @@ fn merge(table: &mut Table, pieces: &[usize], additive: &[String]) -> usize {
     };
     let flags = pieces.iter().map(flags_of).fold(Flags::empty(), add_flags);
 
-    for name in additive {
-        if let Some(column) = table.column_mut(name) {
-            let sum = pieces
-                .iter()
-                .filter_map(|&row| column.int(row))
-                .reduce(i64::saturating_add);
-            column.put(whole, sum.map_or(Value::Null, Value::Int));
-        }
-    }
-    for (names, from) in [(&FROM_FIRST[..], first), (&FROM_LAST[..], last)] {
-        for name in names {
-            if let Some(column) = table.column_mut(name) {
-                let cell = column.take(&[from]);
-                column.put(whole, cell.get(0));
+    for spec in schema::columns() {
+        let Some(column) = table.column_mut(&spec.name) else {
+            continue;
+        };
+        let from = match spec.about.pieces {
+            Pieces::Longest => continue,
+            Pieces::First => first,
+            Pieces::Last => last,
+            Pieces::Sum => {
+                let parts = pieces.iter().filter_map(|&row| column.int(row));
+                let sum = parts.reduce(i64::saturating_add);
+                column.put(whole, sum.map_or(Value::Null, Value::Int));
+                continue;
             }
-        }
+        };
+        let cell = column.take(&[from]);
+        column.put(whole, cell.get(0));
     }
     table.put("flags", whole, Value::Text(&flags.to_string()));
     whole
@@ -147,13 +142,7 @@ fn merge(table: &mut Table, pieces: &[usize], additive: &[String]) -> usize {
 
 /// Recomputes the columns that follow from the sizes and budgets of some rows.
 pub fn rederive(table: &mut Table, rows: &[usize]) {
-    let names = [
-        "request_bytes",
-        "response_bytes",
-        "request_transfer_us",
-        "transfer_latency_us",
-    ];
-    let measures = names.map(|name| table.column(name));
+    let measures = Derived::MEASURES.map(|name| table.column(name));
     let budget = Constraint::ALL.map(|constraint| table.column(&constraint.column()));
     let derive = |&row: &usize| {
         let number = |column: Option<&Column>| {
@@ -161,19 +150,41 @@ pub fn rederive(table: &mut Table, rows: &[usize]) {
                 .and_then(|column| column.number(row))
                 .unwrap_or_default()
         };
-        let [request, response, request_us, response_us] = measures.map(number);
-        let moving_us = request_us + response_us;
-        let throughput = (moving_us > 0.0).then(|| (8e6 * (request + response) / moving_us) as i64);
-        (
-            throughput.map_or(Value::Null, Value::Int),
-            SizeClass::of(request as u64, response as u64),
-            Constraint::leading(&budget.map(number)),
-        )
+        Derived::new(measures.map(number), &budget.map(number))
     };
     let derived: Vec<_> = rows.iter().map(derive).collect();
-    for (&row, (throughput, size_class, constraint)) in rows.iter().zip(derived) {
+    for (&row, derived) in rows.iter().zip(derived) {
+        let throughput = derived.throughput_bps.map_or(Value::Null, Value::Int);
         table.put("throughput_bps", row, throughput);
-        table.put("size_class", row, Value::Text(size_class.name()));
-        table.put("constraint", row, Value::Text(constraint.name()));
+        table.put("size_class", row, Value::Text(derived.size_class.name()));
+        table.put("constraint", row, Value::Text(derived.constraint.name()));
+    }
+}
+
+/// What follows from a row's sizes and its budget.
+pub struct Derived {
+    pub throughput_bps: Option<i64>,
+    pub size_class: SizeClass,
+    pub constraint: Constraint,
+}
+
+impl Derived {
+    pub const MEASURES: [&str; 4] = [
+        "request_bytes",
+        "response_bytes",
+        "request_transfer_us",
+        "transfer_latency_us",
+    ];
+
+    /// From the values of [`Self::MEASURES`].
+    pub fn new(measures: [f64; 4], budget: &[f64; Constraint::COUNT]) -> Self {
+        let [request, response, request_us, response_us] = measures;
+        let moving_us = request_us + response_us;
+        Self {
+            throughput_bps: (moving_us > 0.0)
+                .then(|| (8e6 * (request + response) / moving_us) as i64),
+            size_class: SizeClass::of(request as u64, response as u64),
+            constraint: Constraint::leading(budget),
+        }
     }
 }

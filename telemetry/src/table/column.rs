@@ -201,8 +201,9 @@ impl Column {
 #[derive(Clone, Debug)]
 pub struct Ints(pub(super) Storage);
 
+/// The values of [`Ints`], for a caller that moves whole columns.
 #[derive(Clone, Debug)]
-pub(super) enum Storage {
+pub enum Storage {
     /// `i32::MIN` is null.
     Narrow(Vec<i32>),
     /// `i64::MIN` is null.
@@ -323,6 +324,18 @@ fn narrow(value: Option<i64>) -> Option<i32> {
     match value {
         None => Some(i32::MIN),
         Some(value) => i32::try_from(value).ok().filter(|&value| value != i32::MIN),
+    }
+}
+
+impl From<Storage> for Ints {
+    fn from(storage: Storage) -> Self {
+        Self(storage)
+    }
+}
+
+impl From<Ints> for Storage {
+    fn from(values: Ints) -> Self {
+        values.0
     }
 }
 

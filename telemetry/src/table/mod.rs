@@ -1,11 +1,11 @@
-//! Rows held by column. Records, `.rpcs` files and analysts' own tables all
-//! become a [`Table`], so later stages need not care where rows came from.
+//! Rows held by column: a block of an `.rpcs` file, as the agent writes and digests it.
+//! The modeler turns these into polars' `DataFrame`, which the agent does without.
 
 mod column;
 mod packed;
 mod text;
 
-pub use column::{Column, Ints, Value};
+pub use column::{Column, Ints, Storage, Value};
 pub use text::Texts;
 
 /// Named columns of equal length.
@@ -111,16 +111,17 @@ impl Table {
 
     /// One row that has a value in every column that has any. Appending such rows
     /// gives the types that appending their tables would.
+    #[deprecated = "the modeler's tables are DataFrames: see `narrows_data::table::type_sample`"]
     pub fn witness(&self) -> Self {
-        let mut witness = Self::with_rows(1);
+        let mut sample = Self::with_rows(1);
         for (name, column) in self.columns() {
             let row = (0..self.rows).find(|&row| column.get(row) != Value::Null);
-            witness.set(
+            sample.set(
                 name,
                 row.map_or_else(|| column.nulls(1), |row| column.take(&[row])),
             );
         }
-        witness
+        sample
     }
 
     /// The same rows with `like`'s columns, in its order and its types, which must hold these values.

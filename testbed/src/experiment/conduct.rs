@@ -111,8 +111,8 @@ fn switch_counters(network: &Network) -> Result<Vec<InterfaceSample>> {
             .filter(|(other, _)| other == name)
             .count()
             > 1;
-        let tally = network.lab.tally(port);
-        if !is_switch && tally.is_none() {
+        let relay_counts = network.lab.relay_counts(port);
+        if !is_switch && relay_counts.is_none() {
             continue;
         }
         if !read.contains_key(name) {
@@ -126,8 +126,12 @@ fn switch_counters(network: &Network) -> Result<Vec<InterfaceSample>> {
             .filter(|sample| sample.interface == port.interface);
         samples.extend(own.map(|sample| InterfaceSample {
             toward: toward.clone(),
-            relay_drops: tally.map_or(0, |tally| tally.dropped.load(Ordering::Relaxed)),
-            relay_queued: tally.map_or(0, |tally| tally.queued.load(Ordering::Relaxed)),
+            relay_drops: relay_counts.map_or(0, |relay_counts| {
+                relay_counts.dropped.load(Ordering::Relaxed)
+            }),
+            relay_queued: relay_counts.map_or(0, |relay_counts| {
+                relay_counts.queued.load(Ordering::Relaxed)
+            }),
             ..sample.clone()
         }));
     }

@@ -50,9 +50,10 @@ pub fn trace(
     let rows = Rows::read(path)?;
     let read = || {
         let (sources, sinks) = (deal(&rows, "src", servers)?, deal(&rows, "dst", clients)?);
+        // Days are too coarse to put flows in order.
         let starts = TIME_NAMES
             .into_iter()
-            .find(|name| rows.has(name))
+            .find(|&name| name != "date" && rows.has(name))
             .map(|name| seconds(&rows, name))
             .transpose()?;
         let mut pairs = BTreeMap::<_, Flows>::new();

@@ -22,7 +22,7 @@ pub use self::{
     link::{Link, Port},
     node::Node,
     premises::Premises,
-    relay::{Impairment, Tally},
+    relay::{Impairment, RelayCounts},
 };
 
 pub struct Lab {
@@ -101,11 +101,11 @@ impl Lab {
     }
 
     /// What a relay has done to the packets that left by `port`.
-    pub fn tally(&self, port: &Port) -> Option<&Tally> {
-        let mut tallies = self.relays.iter().flat_map(|relay| &relay.tallies);
-        tallies
+    pub fn relay_counts(&self, port: &Port) -> Option<&RelayCounts> {
+        let mut counts = self.relays.iter().flat_map(|relay| &relay.counts);
+        counts
             .find(|(own, _)| own.v4 == port.v4)
-            .map(|(_, tally)| &**tally)
+            .map(|(_, relay_counts)| &**relay_counts)
     }
 
     /// Gives every node a shortest route to every link. Connections use

@@ -49,7 +49,7 @@ pub struct Impairment {
 
 /// What one direction has done so far.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct RelayCounts {
     pub dropped: AtomicU64,
     /// Packets that waited behind another for the rate.
     pub queued: AtomicU64,
@@ -57,7 +57,7 @@ pub struct Tally {
 
 pub struct Relay {
     /// Where each direction's packets enter.
-    pub tallies: [(Port, Arc<Tally>); 2],
+    pub counts: [(Port, Arc<RelayCounts>); 2],
     stopping: Arc<AtomicBool>,
 }
 
@@ -67,7 +67,7 @@ impl Relay {
         let ports = [&link.near, &link.far];
         let devices = [open(ports[0])?, open(ports[1])?];
         let relay = Self {
-            tallies: ports.map(|port| (port.clone(), Arc::default())),
+            counts: ports.map(|port| (port.clone(), Arc::default())),
             stopping: Arc::default(),
         };
         for (from, impairment) in impairments.into_iter().enumerate() {
@@ -76,7 +76,7 @@ impl Relay {
                 rng: Xoshiro256Plus::seed_from_u64(seed ^ ((from as u64) << 63)),
                 wire: VecDeque::new(),
                 free_at: Instant::now(),
-                tally: Arc::clone(&relay.tallies[from].1),
+                relay_counts: Arc::clone(&relay.counts[from].1),
             };
             let (input, output) = (devices[from].try_clone()?, devices[1 - from].try_clone()?);
             let stopping = Arc::clone(&relay.stopping);
@@ -137,7 +137,7 @@ struct Lane {
     wire: VecDeque<(Instant, Vec<u8>)>,
     /// When the last packet will have been sent, at the link's rate.
     free_at: Instant,
-    tally: Arc<Tally>,
+    relay_counts: Arc<RelayCounts>,
 }
 
 impl Lane {
@@ -167,10 +167,10 @@ impl Lane {
         let overflows =
             rate.is_some_and(|(_, longest)| wait > longest) || self.wire.len() >= MOST_PACKETS;
         if overflows || self.rng.gen_bool(loss) {
-            self.tally.dropped.fetch_add(1, Ordering::Relaxed);
+            self.relay_counts.dropped.fetch_add(1, Ordering::Relaxed);
             return;
         }
-        self.tally
+        self.relay_counts
             .queued
             .fetch_add(u64::from(!wait.is_zero()), Ordering::Relaxed);
         let sending = rate.map_or(0.0, |(bits_per_sec, _)| {

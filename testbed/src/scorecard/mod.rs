@@ -3,9 +3,9 @@
 //! `docs/scorecard.md` has the method, and the figures.
 
 mod cases;
+mod confirm;
 mod matrix;
-mod tally;
-mod witness;
+mod scores;
 
 use std::{fs, path::Path};
 
@@ -14,7 +14,7 @@ use clap::Args;
 
 use self::{
     cases::Heat,
-    tally::{Score, Tally, Vantage},
+    scores::{Score, Scores, Vantage},
 };
 use crate::{
     counters,
@@ -48,16 +48,16 @@ pub struct Options {
 pub fn run(options: &Options, out: &Path) -> Result<()> {
     let heats = cases::heats(options.short, options.only.as_deref())?;
     ensure!(!heats.is_empty(), "no case matches --only");
-    let tally = run_heats(&heats, options.seed, out)?;
-    counters::write(&out.join("lanes.csv"), &tally.lanes)?;
-    let matrices = matrices(&tally);
+    let scores = run_heats(&heats, options.seed, out)?;
+    counters::write(&out.join("lanes.csv"), &scores.lanes)?;
+    let matrices = matrices(&scores);
     programs::print(&matrices)?;
     let least_right = if options.short {
         LEAST_RIGHT_IF_SHORT
     } else {
         LEAST_RIGHT
     };
-    let mut claims = claims(&tally, &heats, least_right);
+    let mut claims = claims(&scores, &heats, least_right);
 
     for name in EXPERIMENTS
         .into_iter()
@@ -76,7 +76,7 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
         .map(|vantage| {
             (
                 vantage.name().to_owned(),
-                serde_json::json!(tally.scores[vantage as usize]),
+                serde_json::json!(scores.scores[vantage as usize]),
             )
         })
         .collect();
@@ -96,9 +96,9 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
     Ok(())
 }
 
-fn run_heats(heats: &[Heat], seed: u64, out: &Path) -> Result<Tally> {
+fn run_heats(heats: &[Heat], seed: u64, out: &Path) -> Result<Scores> {
     let twins = cases::twins(heats);
-    let mut tally = Tally::default();
+    let mut scores = Scores::default();
     for (index, heat) in twins.iter().chain(heats).enumerate() {
         eprintln!(
             "Run {} of {}: {}",
@@ -110,16 +110,16 @@ fn run_heats(heats: &[Heat], seed: u64, out: &Path) -> Result<Tally> {
         let experiment = heat.experiment(1_000 * seed + index as u64, !is_twin);
         conduct::record(&experiment, None, &folder)?;
         match is_twin {
-            true => tally.add_twins(heat, &folder)?,
-            false => tally.add(heat, &experiment, &folder)?,
+            true => scores.add_twins(heat, &folder)?,
+            false => scores.add(heat, &experiment, &folder)?,
         }
     }
-    Ok(tally)
+    Ok(scores)
 }
 
-fn matrices(tally: &Tally) -> String {
+fn matrices(scores: &Scores) -> String {
     let mut text = String::new();
-    for (vantage, score) in Vantage::ALL.into_iter().zip(&tally.scores) {
+    for (vantage, score) in Vantage::ALL.into_iter().zip(&scores.scores) {
         let from = vantage.name().replace('-', " ");
         text += &format!(
             "\nFrom {from}: percent of RPCs given each name\n{}",
@@ -134,7 +134,7 @@ fn matrices(tally: &Tally) -> String {
             100.0 * score.unknown_us / score.time_us
         );
     }
-    let left_out = tally
+    let left_out = scores
         .lanes
         .iter()
         .filter(|lane| !lane.confirmed || lane.doubled == 0);
@@ -149,7 +149,7 @@ fn matrices(tally: &Tally) -> String {
     text
 }
 
-fn claims(tally: &Tally, heats: &[Heat], least_right: f64) -> Vec<Judged> {
+fn claims(scores: &Scores, heats: &[Heat], least_right: f64) -> Vec<Judged> {
     let lanes = heats.iter().flat_map(|heat| &heat.lanes);
     let planted: Vec<&str> = lanes
         .filter_map(|lane| Some(lane.case.as_ref()?.1.constraint().name()))
@@ -161,7 +161,7 @@ fn claims(tally: &Tally, heats: &[Heat], least_right: f64) -> Vec<Judged> {
             blobs,
             time_us,
             unknown_us,
-        } = &tally.scores[vantage as usize];
+        } = &scores.scores[vantage as usize];
         let mut claim = |what: &str, found: String, value: f64, agrees: bool| {
             let claim = format!("From {}, {what}.", vantage.name().replace('-', " "));
             claims.push(Judged {

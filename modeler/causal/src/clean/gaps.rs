@@ -5,12 +5,13 @@
 //! the neighbouring times imply, noise included: stochastic EM, under a Gaussian.
 
 use linfa_linalg::cholesky::InverseC;
+use narrows_mixture::thin;
 use ndarray::{Array2, Axis};
 use rand::Rng;
 use rand_distr::StandardNormal;
 
 use super::Metric;
-use crate::{Random, statistics::thin};
+use crate::Random;
 
 const SWEEPS: usize = 12;
 const MOST_FITTED_ROWS: usize = 4_000;

@@ -7,11 +7,12 @@ mod metric;
 
 use std::{collections::BTreeMap, fmt};
 
+use narrows_mixture::thin;
 use rand::SeedableRng;
 use rayon::prelude::*;
 
 pub use self::{grid::Grid, metric::Metric};
-use crate::{Error, Options, Random, correlate, regress::covariance, statistics::thin};
+use crate::{Error, Options, Random, correlate, regress::covariance};
 
 pub const FEWEST_ROWS: usize = 30;
 

@@ -3,6 +3,7 @@
 mod categories;
 mod choosing;
 mod crashes;
+mod cross_checks;
 mod demo;
 mod disks;
 mod experiments;
@@ -20,4 +21,3 @@ mod sampling;
 mod soak;
 mod top;
 mod waits;
-mod witnesses;

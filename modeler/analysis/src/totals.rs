@@ -1,0 +1,226 @@
+//! Sums over rows, which add up from batch to batch.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use narrows_data::{
+    DataFrame,
+    digests::{self, Durations},
+    format::{count, quantity},
+    rows::{Budgets, Sorts, is_own_latency},
+    table::Cells,
+};
+use narrows_mixture::distance::Empirical;
+use narrows_telemetry::{
+    budget::Constraint,
+    record::{self, SLOW_FAILURE_US},
+    support::Support,
+};
+use serde::{Deserialize, Serialize};
+
+/// Once merged, latencies keep this many bits, so percentiles are within 0.03%.
+const KEPT_BITS: u32 = 12;
+
+/// What some rows come to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub rows: usize,
+    /// With weights: every row, the plain RPCs among them, and the failures among those.
+    pub weight: f64,
+    pub rpcs: f64,
+    pub failed: f64,
+    /// The sampled RPCs that those are estimated from, and whether they are too few to trust.
+    #[serde(default)]
+    pub recorded: f64,
+    #[serde(default)]
+    pub few_rows: bool,
+    /// The weighted sum of `latency_us`, in seconds. A row of set-up counts in its first RPC's.
+    pub seconds: Option<f64>,
+    /// The share of that which went to connecting and to set-up.
+    #[serde(default)]
+    pub setup_share: f64,
+    /// Of the plain RPCs, less those that failed at once, so that an outage cannot improve it.
+    pub latency: Option<Latency>,
+    /// Each constraint's share of `seconds`.
+    pub time_by_constraint: BTreeMap<String, f64>,
+}
+
+impl Totals {
+    /// Whether its rows are set-up and farewells, which hold no time of their own.
+    pub fn is_only_setup(&self) -> bool {
+        self.rpcs == 0.0 && self.seconds == Some(0.0)
+    }
+
+    /// As "p50 2 ms, p99 40 ms". `fleet.json` keeps it so.
+    pub fn latency_in_words(&self) -> Option<String> {
+        let latency = self.latency.as_ref()?;
+        let named = if is_own_latency(&latency.column) {
+            String::new()
+        } else {
+            format!("{} ", latency.column)
+        };
+        let rough = if self.few_rows { "~" } else { "" };
+        let [p50, p99] = [latency.p50, latency.p99].map(|value| quantity(&latency.column, value));
+        Some(format!("{named}p50 {rough}{p50}, p99 {rough}{p99}"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Latency {
+    pub column: String,
+    pub p50: f64,
+    pub p99: f64,
+}
+
+/// Why figures are rough.
+pub fn stand_for(rows: f64, all: f64) -> String {
+    format!("only {} sampled rows stand for {}", count(rows), count(all))
+}
+
+#[derive(Clone, Default)]
+pub struct Sums {
+    /// Only its counts are set.
+    counts: Totals,
+    /// Of the plain RPCs, and of the other turns.
+    support: [Support; 2],
+    micros: Option<f64>,
+    setup_micros: f64,
+    by_constraint: [f64; Constraint::COUNT],
+    /// The same, with every row's budget scaled to one.
+    shares: [f64; Constraint::COUNT],
+    /// Values with their weights: as they were seen, and by their rounded bits.
+    latencies: Vec<(f64, f64)>,
+    rounded: HashMap<u64, f64>,
+}
+
+impl Sums {
+    /// `latency` names the column whose percentiles are wanted.
+    pub fn of(table: &DataFrame, weights: &[f64], latency: Option<&str>, rows: &[usize]) -> Self {
+        let (sorts, budgets) = (Sorts::of(table), Budgets::of(table));
+        let spreads = Durations::of(table).filter(|_| latency.is_some_and(is_own_latency));
+        let latency = latency.map(|name| Cells::of(table, name));
+        let digested = digests::are_in(table).then(|| Cells::of(table, "rows"));
+        let mut sums = Self::default();
+        let mut micros = 0.0;
+        for &row in rows {
+            let (weight, time_us) = (weights[row], sorts.time_us(row));
+            sums.counts.weight += weight;
+            sums.add_budget(&budgets, row, weight, time_us > 0.0 || !sorts.have_time());
+            micros += weight * time_us;
+            let is_plain = sorts.is_plain(row);
+            let recorded = digested.and_then(|rows| rows.number(row)).unwrap_or(1.0);
+            sums.support[usize::from(!is_plain)]
+                .add(if weight > 0.0 { recorded } else { 0.0 }, weight);
+            if !is_plain {
+                continue;
+            }
+            let has_failed = sorts.has_failed(row);
+            sums.counts.rpcs += weight;
+            sums.counts.failed += if has_failed { weight } else { 0.0 };
+            if let Some(spreads) = &spreads {
+                // A digest of failures may hold both quick and slow ones.
+                let all_count = !has_failed || record::is_slow_failure(sorts.flags(row), 0.0);
+                let values = spreads
+                    .values(row)
+                    .filter(|&(value, _)| all_count || value >= SLOW_FAILURE_US);
+                values.for_each(|(value, share)| sums.add_rounded(value, share * weight));
+            } else if !has_failed || sorts.is_timed(row) {
+                let value = latency.and_then(|cells| cells.number(row));
+                sums.latencies.extend(value.map(|value| (value, weight)));
+            }
+        }
+        sums.counts.rows = rows.len();
+        sums.micros = sorts.have_time().then_some(micros);
+        sums
+    }
+
+    fn add_budget(&mut self, budgets: &Budgets<'_>, row: usize, weight: f64, has_time: bool) {
+        let (parts, setup, for_naming) = (
+            budgets.parts(row),
+            budgets.setup(row),
+            budgets.for_naming(row),
+        );
+        let scale = weight / for_naming.iter().sum::<f64>().max(f64::MIN_POSITIVE.sqrt());
+        let weight = if has_time { weight } else { 0.0 };
+        for index in 0..Constraint::COUNT {
+            self.by_constraint[index] += weight * (parts[index] + setup[index]);
+            self.setup_micros += weight * setup[index];
+            self.shares[index] += scale * for_naming[index];
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.counts.rows += other.counts.rows;
+        self.counts.weight += other.counts.weight;
+        self.counts.rpcs += other.counts.rpcs;
+        self.counts.failed += other.counts.failed;
+        self.setup_micros += other.setup_micros;
+        self.support
+            .iter_mut()
+            .zip(other.support)
+            .for_each(|(sum, part)| *sum += part);
+        self.micros = self
+            .micros
+            .into_iter()
+            .chain(other.micros)
+            .reduce(|one, other| one + other);
+        let sums = self.by_constraint.iter_mut().chain(&mut self.shares);
+        sums.zip(other.by_constraint.iter().chain(&other.shares))
+            .for_each(|(sum, part)| *sum += part);
+        other
+            .values()
+            .for_each(|(value, weight)| self.add_rounded(value, weight));
+    }
+
+    fn add_rounded(&mut self, value: f64, weight: f64) {
+        const DROPPED: u32 = f64::MANTISSA_DIGITS - KEPT_BITS;
+        let bits = (value.to_bits() + (1 << (DROPPED - 1))) >> DROPPED << DROPPED;
+        *self.rounded.entry(bits).or_default() += weight;
+    }
+
+    fn values(&self) -> impl Iterator<Item = (f64, f64)> {
+        let rounded = self
+            .rounded
+            .iter()
+            .map(|(&bits, &weight)| (f64::from_bits(bits), weight));
+        self.latencies.iter().copied().chain(rounded)
+    }
+
+    pub fn totals(&self, latency: Option<&str>) -> Totals {
+        let by_constraint = fractions(self.by_constraint);
+        let support = self.support[usize::from(self.counts.rpcs == 0.0)];
+        Totals {
+            recorded: support.rows,
+            few_rows: support.is_thin(),
+            setup_share: self.setup_micros / self.micros.unwrap_or_default().max(1.0),
+            seconds: self.micros.map(|micros| micros / 1e6),
+            time_by_constraint: by_constraint
+                .map(|(constraint, share)| (constraint.name().to_owned(), share))
+                .collect(),
+            latency: latency
+                .zip(Empirical::new(self.values()))
+                .map(|(column, values)| Latency {
+                    column: column.to_owned(),
+                    p50: values.quantile(0.5),
+                    p99: values.quantile(0.99),
+                }),
+            ..self.counts.clone()
+        }
+    }
+
+    /// Each constraint's mean share of the rows' budgets, largest first.
+    pub fn mean_shares(&self) -> Vec<(Constraint, f64)> {
+        let mut shares: Vec<(Constraint, f64)> = fractions(self.shares).collect();
+        shares.sort_by(|one, other| other.1.total_cmp(&one.1));
+        shares
+    }
+}
+
+fn fractions(parts: [f64; Constraint::COUNT]) -> impl Iterator<Item = (Constraint, f64)> {
+    let total: f64 = parts.iter().sum();
+    let parts = Constraint::ALL
+        .into_iter()
+        .zip(parts)
+        .filter(|&(_, part)| part > 0.0);
+    parts.map(move |(constraint, part)| (constraint, part / total))
+}

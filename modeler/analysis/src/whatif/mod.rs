@@ -1,0 +1,318 @@
+//! Predicts each service's latency after a change, from its RPCs' time budgets (thesis, 6.5).
+
+mod change;
+mod replay;
+mod rpc;
+
+use std::collections::BTreeMap;
+
+use narrows_data::{
+    DataFrame, columns, digests,
+    filter::{Condition, Filter},
+    format::percent,
+    rows::{self, Budgets},
+    table::Cells,
+    time::TimeRange,
+};
+use narrows_mixture::distance::Empirical;
+use narrows_telemetry::{budget::Constraint, support::Support};
+use serde::Serialize;
+
+use self::{change::Guess, rpc::Rpc};
+use crate::{
+    error::{Error, Result},
+    totals,
+};
+
+/// What tells services apart, unless the caller says.
+const SERVICE_COLUMNS: [&str; 3] = ["process", "local_port", "remote_port"];
+
+/// A percentile takes this many rows.
+const FEWEST_FOR_P50: usize = 10;
+const FEWEST_FOR_P99: usize = 100;
+
+/// With more of its time than this out of sight, a service gets a range and no estimate.
+const MOST_UNSEEN: f64 = 0.25;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    LinkSpeed(f64),
+    Lift(#[serde(serialize_with = "names")] Vec<Constraint>),
+}
+
+fn names<S: serde::Serializer>(
+    constraints: &[Constraint],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(constraints.iter().map(|constraint| constraint.name()))
+}
+
+#[derive(Debug, Serialize)]
+pub struct Forecast {
+    pub change: Change,
+    /// The one with the most time comes first.
+    pub services: Vec<Service>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Service {
+    pub service: BTreeMap<String, String>,
+    pub rpcs: f64,
+    pub p50_us: Option<Prediction>,
+    pub p99_us: Option<Prediction>,
+    /// What would hold the most of its time afterwards.
+    pub then_waits_for: Option<&'static str>,
+    /// Why there is no estimate, or no prediction at all.
+    pub cannot_tell: Option<String>,
+    #[serde(skip)]
+    time: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Prediction {
+    pub now: f64,
+    pub low: f64,
+    pub estimate: Option<f64>,
+    pub high: f64,
+}
+
+/// One RPC, and what is expected of it.
+struct Fate<'a> {
+    rpc: &'a Rpc,
+    guess: Guess,
+    /// Nothing shows how fast it would go.
+    is_open_ended: bool,
+    is_changed: bool,
+}
+
+/// The change touches the rows that meet `only`. Services are the distinct values of the columns
+/// `by`, or else of the process and the server's port.
+pub fn forecast(
+    table: &DataFrame,
+    change: Change,
+    only: &[Condition],
+    by: &[String],
+) -> Result<Forecast> {
+    let filter = Filter::new(only, TimeRange::default());
+    filter.check(table)?;
+    let changed = &filter.rows(table);
+    if changed.is_empty() && filter.has_conditions() {
+        return Err(Error::NothingChanged);
+    }
+    let by: Vec<String> = match by {
+        [] => SERVICE_COLUMNS.map(str::to_owned).to_vec(),
+        _ => by
+            .iter()
+            .map(|name| columns::resolve(table, name))
+            .collect::<Result<_, _>>()?,
+    };
+    if !Budgets::of(table).is_present() {
+        return Err(narrows_data::Error::NoBudget.into());
+    }
+    if digests::are_in(table) {
+        return Err(Error::Digests("a prediction"));
+    }
+    let relieved = match &change {
+        Change::LinkSpeed(_) => &[Constraint::Bandwidth][..],
+        Change::Lift(lifted) => lifted,
+    };
+    let rpcs = rpc::read(table, &rows::weights(table)?, relieved);
+    let unchanged = |rpc| Fate {
+        rpc,
+        guess: [rpc.duration(); 3],
+        is_open_ended: false,
+        is_changed: false,
+    };
+    let mut fates: Vec<Fate<'_>> = rpcs.iter().map(unchanged).collect();
+    let touched: Vec<&Rpc> = changed.iter().map(|&row| &rpcs[row]).collect();
+    let guesses = match &change {
+        Change::LinkSpeed(factor) => change::faster_link(&touched, *factor)
+            .into_iter()
+            .map(|guess| (guess, false))
+            .collect(),
+        Change::Lift(lifted) => change::lift(&touched, lifted),
+    };
+    for (&row, (guess, is_open_ended)) in changed.iter().zip(guesses) {
+        fates[row] = Fate {
+            rpc: &rpcs[row],
+            guess,
+            is_open_ended,
+            is_changed: true,
+        };
+    }
+
+    let columns: Vec<_> = by
+        .iter()
+        .filter_map(|name| Some((name, Cells::of(table, name).present()?.to_texts())))
+        .collect();
+    let mut groups = BTreeMap::<Vec<Option<&str>>, Vec<Fate<'_>>>::new();
+    for (row, fate) in fates
+        .into_iter()
+        .enumerate()
+        .filter(|(_, fate)| fate.rpc.is_timed && fate.rpc.weight > 0.0)
+    {
+        // A client's own port is chosen at random.
+        let is_noise = |name: &str| {
+            name == if fate.rpc.is_client {
+                "local_port"
+            } else {
+                "remote_port"
+            }
+        };
+        let key = columns
+            .iter()
+            .map(|(name, texts)| texts.get(row).filter(|_| !is_noise(name)));
+        groups.entry(key.collect()).or_default().push(fate);
+    }
+    if groups.is_empty() {
+        return Err(Error::NoAnswers);
+    }
+    let describe = |(key, fates): (Vec<Option<&str>>, Vec<Fate<'_>>)| {
+        let named = columns
+            .iter()
+            .zip(key)
+            .filter_map(|((name, _), value)| Some(((*name).clone(), value?.to_owned())));
+        service(named.collect(), &fates, relieved)
+    };
+    let mut services: Vec<Service> = groups.into_iter().map(describe).collect();
+    services.sort_by(|one, other| other.time.total_cmp(&one.time));
+    Ok(Forecast { change, services })
+}
+
+fn service(
+    service: BTreeMap<String, String>,
+    fates: &[Fate<'_>],
+    relieved: &[Constraint],
+) -> Service {
+    let sum = |of: &dyn Fn(&Fate<'_>) -> f64| {
+        fates
+            .iter()
+            .map(|fate| fate.rpc.weight * of(fate))
+            .sum::<f64>()
+    };
+    let time = sum(&|fate| fate.rpc.duration()).max(1.0);
+    let unseen_share = sum(&|fate| fate.unseen(relieved)) / time;
+    let open_ended_share = sum(&|fate| {
+        if fate.is_open_ended {
+            fate.rpc.duration()
+        } else {
+            0.0
+        }
+    }) / time;
+    let mut support = Support::default();
+    fates
+        .iter()
+        .for_each(|fate| support.add(1.0, fate.rpc.weight));
+    let cannot_tell = if fates.len() < FEWEST_FOR_P50 {
+        Some(format!("only {} of its RPCs were recorded", fates.len()))
+    } else if support.is_thin() {
+        Some(totals::stand_for(support.rows, sum(&|_| 1.0)))
+    } else if unseen_share > MOST_UNSEEN {
+        Some(format!(
+            "{} of its time is out of sight: record the end that sends the data",
+            percent(unseen_share)
+        ))
+    } else if open_ended_share > MOST_UNSEEN {
+        Some(
+            "no RPC on these paths ran free of that wait, so nothing shows what lies behind it"
+                .to_owned(),
+        )
+    } else {
+        None
+    };
+
+    let predict = |share: f64, fewest: usize| {
+        let quantile = |of: &dyn Fn(&Fate<'_>) -> f64| {
+            Some(
+                Empirical::new(fates.iter().map(|fate| (of(fate), fate.rpc.weight)))?
+                    .quantile(share),
+            )
+        };
+        // Whole scenarios are compared, rather than each RPC's best and worst.
+        let middle = |fate: &Fate<'_>| {
+            if fate.is_open_ended {
+                fate.guess[2]
+            } else {
+                fate.guess[1]
+            }
+        };
+        let afterwards = |duration: &dyn Fn(&Fate<'_>) -> f64| {
+            quantile(&|fate| duration(fate) + fate.setup(relieved))
+        };
+        let scenarios = [
+            afterwards(&|fate| fate.guess[0])?,
+            afterwards(&middle)?,
+            afterwards(&|fate| fate.guess[2])?,
+        ];
+        let at_best = afterwards(&|fate| (fate.guess[0] - fate.unseen(relieved)).max(0.0))?;
+        (fates.len() >= fewest).then_some(Prediction {
+            now: quantile(&|fate| fate.rpc.duration() + fate.setup(&[]))?,
+            low: scenarios.into_iter().fold(at_best, f64::min),
+            estimate: cannot_tell.is_none().then_some(scenarios[1]),
+            high: scenarios.into_iter().fold(0.0, f64::max),
+        })
+    };
+    let afterwards =
+        Constraint::ALL.map(|constraint| sum(&|fate| fate.part_afterwards(constraint, relieved)));
+    Service {
+        rpcs: sum(&|_| 1.0),
+        p50_us: predict(0.5, FEWEST_FOR_P50),
+        p99_us: predict(0.99, FEWEST_FOR_P99),
+        then_waits_for: cannot_tell
+            .is_none()
+            .then(|| Constraint::leading(&afterwards).name()),
+        cannot_tell,
+        service,
+        time,
+    }
+}
+
+impl Fate<'_> {
+    /// What is left of the connect and the set-up without these waits.
+    fn setup(&self, relieved: &[Constraint]) -> f64 {
+        let parts = Constraint::ALL.into_iter().zip(self.rpc.setup);
+        let kept =
+            parts.filter(|(constraint, _)| !self.is_changed || !relieved.contains(constraint));
+        kept.map(|(_, part)| part).sum()
+    }
+
+    /// Time that may have been spent on a relieved constraint, for all that was recorded.
+    fn unseen(&self, relieved: &[Constraint]) -> f64 {
+        let hides = self.rpc.is_client && !relieved.contains(&Constraint::RemoteHost);
+        let at_server = if hides {
+            self.rpc.part(Constraint::RemoteHost)
+        } else {
+            0.0
+        };
+        if self.is_changed {
+            self.rpc.part(Constraint::Unknown) + at_server
+        } else {
+            0.0
+        }
+    }
+
+    /// What is left of the relieved waits stays theirs, unless the RPC has met its floor.
+    fn part_afterwards(&self, constraint: Constraint, relieved: &[Constraint]) -> f64 {
+        let rpc = self.rpc;
+        if !self.is_changed || self.is_open_ended {
+            return rpc.part(constraint);
+        }
+        let left = self.guess[1] - rpc.duration()
+            + relieved
+                .iter()
+                .map(|&relieved| rpc.part(relieved))
+                .sum::<f64>();
+        let heir = if self.guess[1] <= rpc.service() + rpc.floor.0 {
+            rpc.floor.1
+        } else {
+            Constraint::Bandwidth
+        };
+        let kept = if relieved.contains(&constraint) {
+            0.0
+        } else {
+            rpc.part(constraint)
+        };
+        kept + if constraint == heir { left } else { 0.0 }
+    }
+}

@@ -1,0 +1,175 @@
+//! Reads the record's columns out of a table that may lack any of them.
+
+use narrows_telemetry::{
+    budget::Constraint,
+    record::{self, Flags, Kind, Outcome, Role},
+};
+use polars_core::prelude::DataFrame;
+
+use crate::{
+    error::{Error, Result},
+    table::{self, Cells, Value},
+};
+
+/// What the caller waited.
+pub const LATENCY: &str = "latency_us";
+
+/// In a sample, the column that says how many times likelier than usual a row was to be drawn.
+pub const BOOST: &str = "sample_boost";
+
+/// Whether a column is the one that records' latency is told by. Models of earlier releases have the duration.
+pub fn is_own_latency(column: &str) -> bool {
+    column == LATENCY || column == "duration_us"
+}
+
+/// The latency of records, or the duration of a table that has only that.
+pub fn latency_column(table: &DataFrame) -> &'static str {
+    match table::has(table, LATENCY) && Budgets::of(table).is_present() {
+        true => LATENCY,
+        false => "duration_us",
+    }
+}
+
+/// The nine columns of the time budget, and the nine of the set-up before it.
+#[derive(Clone, Copy)]
+pub struct Budgets<'a> {
+    budget: [Cells<'a>; Constraint::COUNT],
+    setup: [Cells<'a>; Constraint::COUNT],
+}
+
+/// Microseconds by constraint.
+pub type Parts = [f64; Constraint::COUNT];
+
+impl<'a> Budgets<'a> {
+    pub fn of(table: &'a DataFrame) -> Self {
+        let cells = |name: fn(Constraint) -> String| {
+            Constraint::ALL.map(|constraint| Cells::of(table, &name(constraint)))
+        };
+        Self {
+            budget: cells(Constraint::column),
+            setup: cells(Constraint::setup_column),
+        }
+    }
+
+    pub fn is_present(&self) -> bool {
+        self.budget.iter().any(|cells| cells.is_present())
+    }
+
+    /// Of the duration.
+    pub fn parts(&self, row: usize) -> Parts {
+        Self::read(&self.budget, row)
+    }
+
+    pub fn setup(&self, row: usize) -> Parts {
+        Self::read(&self.setup, row)
+    }
+
+    /// Of the latency.
+    pub fn with_setup(&self, row: usize) -> Parts {
+        add(self.parts(row), self.setup(row))
+    }
+
+    /// What a row is named after in a blob. Every new connection pays for a round
+    /// trip or two, so its set-up counts only if it took longer than the RPC itself.
+    pub fn for_naming(&self, row: usize) -> Parts {
+        let (parts, setup) = (self.parts(row), self.setup(row));
+        match setup.iter().sum::<f64>() > parts.iter().sum() {
+            true => add(parts, setup),
+            false => parts,
+        }
+    }
+
+    fn read(cells: &[Cells<'a>; Constraint::COUNT], row: usize) -> Parts {
+        std::array::from_fn(|index| cells[index].number(row).unwrap_or_default().max(0.0))
+    }
+}
+
+fn add(one: Parts, other: Parts) -> Parts {
+    std::array::from_fn(|index| one[index] + other[index])
+}
+
+/// How many RPCs each row stands for. A row without a weight stands for itself.
+pub fn weights(table: &DataFrame) -> Result<Vec<f64>> {
+    let cells = Cells::of(table, "weight");
+    let weight = |row: usize| match cells.get(row) {
+        Value::Null => Ok(1.0),
+        Value::Int(weight @ 0..) => Ok(weight as f64),
+        Value::Float(weight) if weight >= 0.0 && weight.is_finite() => Ok(weight),
+        other => Err(Error::Weight {
+            row: row + 1,
+            weight: other.to_string(),
+        }),
+    };
+    (0..table.height()).map(weight).collect()
+}
+
+/// What sort of turn each row is. A table without these columns holds plain, complete RPCs.
+#[derive(Clone, Copy)]
+pub struct Sorts<'a> {
+    role: Cells<'a>,
+    kind: Cells<'a>,
+    outcome: Cells<'a>,
+    flags: Cells<'a>,
+    latency: Cells<'a>,
+}
+
+impl<'a> Sorts<'a> {
+    pub fn of(table: &'a DataFrame) -> Self {
+        let [role, kind, outcome, flags] =
+            ["role", "kind", "outcome", "flags"].map(|name| Cells::of(table, name));
+        Self {
+            role,
+            kind,
+            outcome,
+            flags,
+            latency: Cells::of(table, latency_column(table)),
+        }
+    }
+
+    /// A joined row is its server's.
+    pub fn is_client(&self, row: usize) -> bool {
+        self.role.text(row) == Some(Role::Client.name())
+    }
+
+    pub fn flags(&self, row: usize) -> Flags {
+        self.flags
+            .text(row)
+            .filter(|names| !names.is_empty())
+            .map_or(Flags::empty(), Flags::from_names)
+    }
+
+    /// Only plain RPCs feed counts and latency percentiles.
+    pub fn is_plain(&self, row: usize) -> bool {
+        let is_other = |kind: &str| kind == Kind::Multiplexed.name() || kind == Kind::Stream.name();
+        !self.kind.text(row).is_some_and(is_other) && !self.flags(row).contains(Flags::SETUP)
+    }
+
+    pub fn has_failed(&self, row: usize) -> bool {
+        let outcome = self.outcome.text(row);
+        outcome.is_some_and(|outcome| Outcome::FAILURES.map(Outcome::name).contains(&outcome))
+    }
+
+    /// Whether its latency belongs in percentiles: it was answered, given up, or is still waiting.
+    pub fn is_timed(&self, row: usize) -> bool {
+        let is_slow = || {
+            record::is_slow_failure(
+                self.flags(row),
+                self.latency.number(row).unwrap_or_default(),
+            )
+        };
+        self.is_plain(row) && (!self.has_failed(row) || is_slow())
+    }
+
+    /// Its part of all the time that was waited, in microseconds. A row of set-up has none: that is its first RPC's.
+    pub fn time_us(&self, row: usize) -> f64 {
+        let latency = self
+            .latency
+            .number(row)
+            .filter(|_| !self.flags(row).contains(Flags::SETUP));
+        latency.unwrap_or_default().max(0.0)
+    }
+
+    pub fn have_time(&self) -> bool {
+        self.latency.is_present()
+    }
+}

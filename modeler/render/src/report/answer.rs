@@ -1,0 +1,155 @@
+//! A blob at a glance: the cards on a report's first screen.
+
+use narrows_analysis::{Model, describe::Blob, totals::Totals};
+use narrows_data::{
+    format::{count, percent, quantity, sentence},
+    rows::is_own_latency,
+};
+use serde::Serialize;
+
+use super::paint::Paint;
+use crate::text::summary;
+
+/// Thinner parts of a bar could not be seen.
+const VISIBLE_SHARE: f64 = 0.005;
+
+#[derive(Serialize)]
+pub struct Card {
+    pub paint: Paint,
+    pub title: String,
+    pub subtitle: String,
+    pub facts: Vec<(String, String)>,
+    pub budgets: Vec<Budget>,
+    pub notes: Vec<(&'static str, String)>,
+}
+
+/// A time budget as a stacked bar, largest part first.
+#[derive(Serialize)]
+pub struct Budget {
+    label: String,
+    parts: Vec<Part>,
+}
+
+#[derive(Serialize)]
+struct Part {
+    paint: Paint,
+    points: f64,
+    text: String,
+}
+
+impl Budget {
+    pub fn of(prefix: &str, totals: &Totals) -> Self {
+        let shares = totals.time_by_constraint.iter();
+        let mut parts: Vec<Part> = shares
+            .filter(|&(_, &share)| share >= VISIBLE_SHARE)
+            .map(|(name, &share)| Part {
+                paint: Paint::named(name),
+                points: 100.0 * share,
+                text: format!("{name} {}", percent(share)),
+            })
+            .collect();
+        parts.sort_by(|one, other| other.points.total_cmp(&one.points));
+        Self {
+            label: format!("{prefix}{}", totals.latency_in_words().unwrap_or_default()),
+            parts,
+        }
+    }
+}
+
+pub fn name(blob: &Blob) -> String {
+    match blob.has_budget() {
+        true => format!("Blob {}: {}", blob.id, blob.constraint),
+        false => format!("Blob {}", blob.id),
+    }
+}
+
+impl Card {
+    pub fn of(model: &Model, blob: &Blob, paint: &Paint) -> Self {
+        let has_budget = blob.has_budget();
+        let mut facts = vec![(format!("of {}", summary::noun(model)), percent(blob.share))];
+        facts.extend(
+            blob.time_share
+                .map(|share| ("of time".to_owned(), percent(share))),
+        );
+        let who = match blob.who.as_slice() {
+            [] => (!blob.composition.is_empty()).then(|| "No one stands out.".to_owned()),
+            findings => Some(findings.join("; ").replace("of this blob comes ", "") + "."),
+        };
+        let notes = [
+            (
+                "Evidence",
+                Some(blob.evidence.join(", ")).filter(|text| !has_budget && !text.is_empty()),
+            ),
+            ("Who", who),
+            (
+                "To help",
+                blob.advice.as_ref().map(|advice| advice.replace('`', "")),
+            ),
+            ("Could save", summary::saving(blob)),
+            (
+                "Rough",
+                summary::few_rows(&blob.totals).map(|text| sentence(&text) + "."),
+            ),
+        ];
+        Self {
+            paint: paint.clone(),
+            title: name(blob),
+            subtitle: match has_budget {
+                true => sentence(&format!("{}, {}", blob.group, blob.meaning)),
+                false => format!("{} {}", count(blob.totals.weight), summary::noun(model)),
+            },
+            facts,
+            budgets: vec![Budget::of("", &blob.totals)],
+            notes: notes
+                .into_iter()
+                .filter_map(|(label, text)| Some((label, text?)))
+                .collect(),
+        }
+    }
+}
+
+/// The figures at the head of a page.
+pub fn facts(model: &Model) -> Vec<(String, String)> {
+    let totals = &model.totals;
+    let noun = if totals.seconds.is_some() {
+        "RPCs"
+    } else {
+        "rows"
+    };
+    let mut facts = vec![(noun.to_owned(), count(totals.rpcs))];
+    if totals.rpcs < totals.weight {
+        facts.push(("other turns".to_owned(), count(totals.weight - totals.rpcs)));
+    }
+    if let Some(latency) = &totals.latency {
+        let what = if is_own_latency(&latency.column) {
+            "latency"
+        } else {
+            &latency.column
+        };
+        for (name, value) in [("p50", latency.p50), ("p99", latency.p99)] {
+            facts.push((format!("{name} {what}"), quantity(&latency.column, value)));
+        }
+    }
+    if totals.few_rows {
+        facts.push((
+            "sampled, too few to trust".to_owned(),
+            count(totals.recorded),
+        ));
+    }
+    if totals.failed > 0.0 {
+        facts.push(("failed".to_owned(), percent(totals.failed / totals.rpcs)));
+    }
+    facts
+}
+
+/// Names the first few inputs.
+pub fn inputs(names: &[String]) -> String {
+    const NAMED: usize = 3;
+    let more = names.len().saturating_sub(NAMED);
+    let listed = names[..names.len() - more].join(", ");
+    if more > 0 {
+        format!("{listed} and {more} more")
+    } else {
+        listed
+    }
+}

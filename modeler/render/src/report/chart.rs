@@ -1,0 +1,197 @@
+//! What a chart shows, as data. Values are single precision, which keeps a page small, and NaN is a gap.
+
+use narrows_data::format::{self, Unit};
+use serde::Serialize;
+
+use super::paint::Paint;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Chart {
+    /// Lines, areas or points against two axes.
+    Xy {
+        x: Axis,
+        y: Axis,
+        series: Vec<Series>,
+    },
+    /// For each label, a bar of stacked parts. On a logarithmic axis the parts are dots.
+    Bars {
+        axis: Axis,
+        labels: Vec<String>,
+        parts: Vec<Bar>,
+    },
+    /// `cells[row][column]`, shaded from nothing to `paint`.
+    Matrix {
+        titles: [String; 2],
+        rows: Vec<String>,
+        columns: Vec<String>,
+        cells: Vec<Vec<f32>>,
+        value: Axis,
+        paint: Paint,
+    },
+    /// Points in the space of three axes.
+    Space { axes: Vec<Axis>, clouds: Vec<Cloud> },
+    /// A scatter plot of each pair of axes. A selection in one shows in all.
+    Linked {
+        axes: Vec<Axis>,
+        pairs: Vec<[usize; 2]>,
+        clouds: Vec<Cloud>,
+    },
+    /// For each label, a bar that has a start and a length.
+    Spans {
+        axis: Axis,
+        spans: Vec<(String, Paint, [f32; 2])>,
+    },
+    /// A dendrogram. A fork is its distance, then the distance and position of each branch.
+    Tree {
+        axis: Axis,
+        leaves: Vec<(String, Paint)>,
+        forks: Vec<(f32, [[f32; 2]; 2])>,
+    },
+    /// Nodes and arrows, which the page lays out. It opens with the node `focus` chosen.
+    Graph {
+        nodes: Vec<Node>,
+        arrows: Vec<Arrow>,
+        focus: Option<usize>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Node {
+    pub label: String,
+    /// Its group's, for the legend.
+    pub name: &'static str,
+    pub paint: Paint,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Arrow {
+    pub from: usize,
+    pub to: usize,
+    /// From zero to one.
+    pub weight: f32,
+    pub has_head: bool,
+    pub note: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Axis {
+    title: String,
+    /// Ticks and tooltips carry it.
+    unit: Option<Unit>,
+    log: bool,
+    /// Values are seconds after this many milliseconds since 1970.
+    origin_ms: Option<i64>,
+}
+
+impl Axis {
+    pub fn new(title: &str, unit: Option<Unit>) -> Self {
+        Self {
+            title: title.to_owned(),
+            unit,
+            log: false,
+            origin_ms: None,
+        }
+    }
+
+    /// For a column, whose name gives its unit.
+    pub fn of(column: &str) -> Self {
+        Self::new(&format::title(column), Unit::of(column))
+    }
+
+    pub fn share(title: &str) -> Self {
+        Self::new(title, Some(Unit::Share))
+    }
+
+    /// For seconds since a time in microseconds.
+    pub fn clock(origin_us: i64) -> Self {
+        Self {
+            origin_ms: Some(origin_us / 1_000),
+            ..Self::new("Time (UTC)", None)
+        }
+    }
+
+    pub fn log(self) -> Self {
+        Self { log: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mark {
+    Line,
+    Dashes,
+    /// A line that holds each value until the next.
+    Steps,
+    /// A line, shaded beneath.
+    Area,
+    /// Columns, each on top of the last series'.
+    Stack,
+    Dots,
+    /// A line with a dot at each value.
+    Beads,
+    /// Large rings, to point something out.
+    Rings,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Series {
+    name: String,
+    paint: Paint,
+    mark: Mark,
+    x: Vec<f32>,
+    y: Vec<f32>,
+}
+
+impl Series {
+    pub fn new(
+        name: &str,
+        paint: &Paint,
+        mark: Mark,
+        points: impl IntoIterator<Item = (f64, f64)>,
+    ) -> Self {
+        let points = points.into_iter().map(|(x, y)| (x as f32, y as f32));
+        let (x, y) = points.unzip();
+        Self {
+            name: name.to_owned(),
+            paint: paint.clone(),
+            mark,
+            x,
+            y,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.y.iter().all(|value| value.is_nan())
+    }
+}
+
+/// One part of every bar.
+#[derive(Clone, Debug, Serialize)]
+pub struct Bar {
+    name: String,
+    paint: Paint,
+    values: Vec<f32>,
+}
+
+impl Bar {
+    /// `None` if it is nothing in every bar.
+    pub fn new(name: &str, paint: &Paint, values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let values: Vec<f32> = values.into_iter().map(|value| value as f32).collect();
+        values.iter().any(|&value| value > 0.0).then(|| Self {
+            name: name.to_owned(),
+            paint: paint.clone(),
+            values,
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cloud {
+    pub name: String,
+    pub paint: Paint,
+    /// For each axis, every point's value.
+    pub values: Vec<Vec<f32>>,
+    /// How many rows each point stands for.
+    pub weights: Vec<f32>,
+}

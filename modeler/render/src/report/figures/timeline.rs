@@ -1,0 +1,152 @@
+//! Blob shares and metrics over time (thesis, Figure 6.10).
+
+use narrows_data::{
+    format,
+    rows::Sorts,
+    table::{self, Value},
+};
+
+use crate::report::{
+    chart::{Axis, Chart, Mark, Series},
+    page::Figure,
+    scene::Scene,
+};
+
+/// Steps that a person would pick, in milliseconds.
+const ROUND_STEPS: [i64; 20] = [
+    1, 5, 10, 50, 100, 250, 500, 1_000, 2_000, 5_000, 10_000, 30_000, 60_000, 120_000, 300_000,
+    900_000, 1_800_000, 3_600_000, 10_800_000, 21_600_000,
+];
+const DAY_MS: i64 = 86_400_000;
+
+const MOST_STEPS: i64 = 60;
+const METRICS_SHOWN: usize = 6;
+
+/// When the rows began, to follow the name of their source.
+pub fn period(scene: &Scene<'_>) -> String {
+    let Some((first, last)) = table::time_column(scene.data.table).and_then(|times| times.span())
+    else {
+        return String::new();
+    };
+    let [first, last] = [first, last]
+        .map(|time| format!("{:.19}", Value::Time(time).to_string().replace('T', " ")));
+    let day = first.split_inclusive(' ').next().unwrap_or_default();
+    format!(", {first} to {} UTC", last.trim_start_matches(day))
+}
+
+pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
+    let times = table::time_column(scene.data.table);
+    let Some((times, (first, last))) = times.and_then(|times| Some((times, times.span()?))) else {
+        return Vec::new();
+    };
+    let rough_ms = last.saturating_sub(first) / 1_000 / MOST_STEPS;
+    let round_ms = ROUND_STEPS.into_iter().find(|&step| step > rough_ms);
+    let step = 1_000 * round_ms.unwrap_or((rough_ms / DAY_MS + 1) * DAY_MS);
+    let origin = first - first.rem_euclid(step);
+    let steps = (last.saturating_sub(origin) / step + 1) as usize;
+    if steps < 2 {
+        return Vec::new();
+    }
+    let by_step = |rows: &[usize]| {
+        let mut by_step = vec![Vec::new(); steps];
+        for (row, time) in rows.iter().filter_map(|&row| Some((row, times.int(row)?))) {
+            by_step[(time.saturating_sub(origin) / step) as usize].push(row);
+        }
+        by_step
+    };
+    let cut: Vec<Vec<Vec<usize>>> = scene.parts.iter().map(|part| by_step(&part.rows)).collect();
+    let seconds = step as f64 / 1e6;
+    let chart = |y: Axis, mark: Mark, values: &[Vec<f64>]| {
+        let series = scene.parts.iter().zip(values).map(|(part, values)| {
+            let middles = (0..steps).map(|index| (index as f64 + 0.5) * seconds);
+            Series::new(
+                &part.name,
+                &part.paint,
+                mark,
+                middles.zip(values.iter().copied()),
+            )
+        });
+        let series = series.filter(|series| !series.is_empty()).collect();
+        Chart::Xy {
+            x: Axis::clock(origin),
+            y,
+            series,
+        }
+    };
+    let each = |measure: &dyn Fn(&[usize]) -> f64| -> Vec<Vec<f64>> {
+        let of_part = |steps: &Vec<Vec<usize>>| steps.iter().map(|rows| measure(rows)).collect();
+        cut.iter().map(of_part).collect()
+    };
+
+    let weights = &scene.data.weights;
+    let noun = format::sentence(scene.noun());
+    let rates = each(&|rows| rows.iter().map(|&row| weights[row]).sum::<f64>() / seconds);
+    let mut views = vec![
+        (
+            noun.clone(),
+            chart(
+                Axis::share(&format!("Share of {}", scene.noun())),
+                Mark::Stack,
+                &shares(&rates),
+            ),
+        ),
+        (
+            "Rate".to_owned(),
+            chart(
+                Axis::new(&format!("{noun} a second"), None),
+                Mark::Stack,
+                &rates,
+            ),
+        ),
+    ];
+    let sorts = Sorts::of(scene.data.table);
+    if sorts.have_time() {
+        let cost = |&row: &usize| weights[row] * sorts.time_us(row);
+        let time = shares(&each(&|rows| rows.iter().map(cost).sum()));
+        views.insert(
+            1,
+            (
+                "Time".to_owned(),
+                chart(Axis::share("Share of time"), Mark::Stack, &time),
+            ),
+        );
+    }
+
+    let metrics = scene.leading_metrics().into_iter();
+    let medians = metrics
+        .filter_map(|(name, _)| scene.scale(name))
+        .take(METRICS_SHOWN)
+        .map(|scale| {
+            let median = |rows: &[usize]| {
+                let values = scene.values(scale.name, rows);
+                values.map_or(f64::NAN, |values| scale.shown(values.quantile(0.5)))
+            };
+            (
+                format::title(scale.name),
+                chart(scale.axis(), Mark::Beads, &each(&median)),
+            )
+        });
+    let length = jiff::SignedDuration::from_micros(step);
+    vec![
+        Figure::with_views(
+            "Blobs over time",
+            &format!("By when each row began, in steps of {length:#}."),
+            views,
+        ),
+        Figure::with_views(
+            "Metrics over time",
+            "Each blob's median in each step.",
+            medians,
+        ),
+    ]
+}
+
+/// Each part's share of each step.
+fn shares(parts: &[Vec<f64>]) -> Vec<Vec<f64>> {
+    let share =
+        |(step, value): (usize, &f64)| value / parts.iter().map(|part| part[step]).sum::<f64>();
+    parts
+        .iter()
+        .map(|part| part.iter().enumerate().map(share).collect())
+        .collect()
+}
