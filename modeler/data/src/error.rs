@@ -174,8 +174,6 @@ pub enum CellError {
 pub enum WriteError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
     #[error("{}", first_line(.0))]
     Polars(PolarsError),
     #[error("its name must end in {also}.parquet, .arrow, .csv or .jsonl")]

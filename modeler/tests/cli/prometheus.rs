@@ -1,6 +1,7 @@
 //! `narrows causal`, against a real Prometheus and node exporter on loopback.
 
 use std::{
+    io::{BufRead, BufReader},
     net::{SocketAddr, TcpListener},
     process::{Child, Stdio},
     thread,
@@ -86,6 +87,9 @@ fn more_points_than_one_query_may_have_give_the_planted_edges() {
             .unwrap();
         }
     }
+    for (second, [_, other, ..]) in readings(ROWS) {
+        writeln!(text, "disk_noise{{instance=\"web2\"}} {other} {second}").unwrap();
+    }
     folder.write("history.txt", text + "# EOF\n");
     let backfill =
         "tsdb create-blocks-from openmetrics --max-block-duration=100h history.txt data".split(' ');
@@ -120,7 +124,14 @@ fn more_points_than_one_query_may_have_give_the_planted_edges() {
         ),
         ["busy -> latency_ms/1000, lag 2, none"]
     );
+    let hosts = ["web1", "web2"].map(|host| format!("disk_noise{{instance=\"{host}\"}}"));
+    let both = once_ready(
+        &folder,
+        &format!("{range} --query {}", hosts.join(" --query ")),
+    );
+    assert_eq!(both["metrics"], json!(hosts));
     for (query, expected) in [
+        ("a=latency_ms --query a=latency_ms*2", "the name a"),
         ("rate(", "it refuses rate(: "),
         ("absent_metric", "gives no series from 2026-03-01"),
     ] {
@@ -200,4 +211,29 @@ fn a_server_that_is_down_is_named_without_its_password() {
         "{errors}"
     );
     assert!(!errors.contains("secret"));
+}
+
+#[test]
+fn a_password_is_sent_decoded() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let server = thread::spawn(move || {
+        let lines = BufReader::new(listener.accept().unwrap().0).lines();
+        Vec::from_iter(
+            lines
+                .map(Result::unwrap)
+                .take_while(|line| !line.is_empty()),
+        )
+    });
+    Folder::new().try_run(&format!(
+        "causal --prometheus http://me:p%40ss@{address}/ -o map"
+    ));
+    // What `printf me:p@ss | base64` prints.
+    let headers = server.join().unwrap();
+    assert!(
+        headers
+            .iter()
+            .any(|line| line.ends_with(": Basic bWU6cEBzcw==")),
+        "{headers:?}"
+    );
 }

@@ -88,7 +88,7 @@ fn check(dialect: &str, python: &Path) {
     folder.run("label lake -m m -o l");
 
     // An analyst's table, with holes, hostile names and rows that the model never saw.
-    let names = "start,host,\"la'te`n\"\"cy\\_us\",select,cwnd";
+    let names = "start,host,\"la'te`n\"\"cy\\_us\",select,cw\x1b[2Jnd";
     let own = |seed, groups: &[Group<'_>]| {
         let punch = |(row, line): (usize, &str)| match (row % 9, line.rsplit_once(',')) {
             _ if row == 0 => format!("{names}\n"),
@@ -116,10 +116,9 @@ fn check(dialect: &str, python: &Path) {
         ("own", format!("label --parquet {own_lake} -m own")),
     ];
     for (name, options) in &queries {
-        folder.write(
-            &format!("{name}.sql"),
-            folder.run(&format!("sql {options} --dialect {dialect}")),
-        );
+        let query = folder.run(&format!("sql {options} --dialect {dialect}"));
+        assert!(!query.contains('\x1b'), "{name}");
+        folder.write(&format!("{name}.sql"), query);
     }
     let output = Command::new(python)
         .args([
