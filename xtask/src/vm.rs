@@ -121,6 +121,9 @@ impl Kernel {
             "qemu-system-x86_64",
             "-m",
             "2G",
+            // With a thread for each CPU, QEMU can miss the kernel's patching of its own code, and the kernel dies on a stale int3.
+            "-accel",
+            "tcg,thread=single",
             "-smp",
             "2",
             "-cpu",

@@ -156,9 +156,12 @@ impl Server {
         let texts = queries.queries.iter().map(String::as_str);
         let texts = texts.chain(queries.queries.is_empty().then_some(NODE_METRICS));
         let mut families = Families::new();
-        let mut count = 0;
+        let (mut count, mut given_names) = (0, BTreeSet::new());
         for (number, text) in texts.enumerate() {
             let (name, query) = split_name(text);
+            if let Some(name) = name.filter(|&name| !given_names.insert(name)) {
+                return Err(QueryError::SameName(name.to_owned()));
+            }
             for (labels, points) in self.query(query, queries, progress, warnings)? {
                 let name = name
                     .or(labels.get("__name__").map(String::as_str))

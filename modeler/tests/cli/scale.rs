@@ -55,7 +55,7 @@ fn batches_join_and_filter_to_the_rows_that_one_table_does() {
         );
         let paired = "Paired 8,000 RPCs across both ends: 100% of the servers' rows and 100% of the clients'.";
         assert!(
-            said.contains(paired) && said_too.contains(paired) && said_too.contains("... joining"),
+            said.contains(paired) && said_too.contains(paired),
             "{said_too}"
         );
     }

@@ -193,7 +193,7 @@ impl Schema {
             self.add_in("network_delay_*_us", format!("network_delay_{statistic}_us"), DELAY,
                 "RTT less the median client delay (for the mean, less the mean). Joined rows only.", None);
         }
-        self.add("peer_receive_queue_latency_us", DELAY, "The same at the client. Joined rows only.", None);
+        self.add("peer_receive_queue_latency_us", DELAY, "The client's `receive_queue_latency_us`. Joined rows only.", None);
         self.add("cross_traffic_rpcs", CONTEXT, "Other recorded RPCs that overlapped this one in time. Added by the join.", None);
         self.add("cross_traffic_bytes", CONTEXT, "The bytes that they moved meanwhile, each taken at an even rate. Added by the join.", None);
     }
