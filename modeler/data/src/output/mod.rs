@@ -1,6 +1,7 @@
 //! Writes tables and documents. A file appears whole or not at all, and so do the files of one result.
 
 mod formula;
+mod parquet;
 mod partitioned;
 mod pending;
 mod writer;

@@ -12,12 +12,11 @@ use polars_io::{
     csv::write::CsvWriter,
     ipc::{self, IpcCompression, IpcWriter},
     json::{JsonFormat, JsonWriter},
-    parquet::write::{self as parquet, ParquetCompression, ParquetWriter},
 };
 use polars_utils::compression::ZstdLevel;
 use rayon::prelude::*;
 
-use super::{formula::guard, pending::PendingFile};
+use super::{formula::guard, parquet, pending::PendingFile};
 use crate::{
     error::{Error, Result, WriteError},
     table::{self, Cells, Type, Value},
@@ -71,7 +70,7 @@ impl Format {
 }
 
 enum Encoder {
-    Parquet(Box<parquet::BatchedWriter<BufWriter<File>>>),
+    Parquet(Box<parquet::Writer>),
     Arrow(Box<ipc::BatchedWriter<BufWriter<File>>>),
     Csv(BufWriter<File>),
     JsonLines(BufWriter<File>),
@@ -92,11 +91,7 @@ impl TableWriter {
         let start = || {
             let mut empty = stored(format, &like.clear())?;
             Ok(match format {
-                Format::Parquet => {
-                    let writer = ParquetWriter::new(file)
-                        .with_compression(ParquetCompression::Zstd(Some(ZstdLevel::try_new(1)?)));
-                    Encoder::Parquet(Box::new(writer.batched(empty.schema())?))
-                }
+                Format::Parquet => Encoder::Parquet(Box::new(parquet::Writer::new(file, &empty)?)),
                 Format::Arrow => {
                     let writer = IpcWriter::new(file)
                         .with_compression(Some(IpcCompression::ZSTD(ZstdLevel::try_new(1)?)));
@@ -140,23 +135,23 @@ impl TableWriter {
     }
 
     fn write_batch(&mut self, table: &DataFrame) -> PolarsResult<()> {
-        let mut table = stored(self.format, table)?;
+        let stored = || stored(self.format, table);
         match &mut self.encoder {
-            Encoder::Parquet(writer) => writer.write_batch(&table),
-            Encoder::Arrow(writer) => writer.write_batch(&table),
+            Encoder::Parquet(writer) => writer.write(table),
+            Encoder::Arrow(writer) => writer.write_batch(&stored()?),
             Encoder::Csv(file) => CsvWriter::new(file)
                 .include_header(false)
                 .with_float_scientific(Some(false))
-                .finish(&mut table),
+                .finish(&mut stored()?),
             Encoder::JsonLines(file) => JsonWriter::new(file)
                 .with_json_format(JsonFormat::JsonLines)
-                .finish(&mut table),
+                .finish(&mut stored()?),
         }
     }
 
     pub fn finish(mut self) -> Result<PendingFile> {
         let finished = match &mut self.encoder {
-            Encoder::Parquet(writer) => writer.finish().map(drop),
+            Encoder::Parquet(writer) => writer.finish(),
             Encoder::Arrow(writer) => writer.finish(),
             Encoder::Csv(file) | Encoder::JsonLines(file) => file.flush().map_err(Into::into),
         };
