@@ -19,6 +19,9 @@ pub const DESCRIBE_EVERY_NS: u64 = 30_000_000_000;
 pub struct Settings {
     /// One less than the number of rings in use, which is a power of two.
     pub ring_mask: u32,
+    /// Non-zero if the scheduler's hooks are attached, and if the hook for writes is.
+    pub follows_threads: u16,
+    pub sees_writes: u16,
     /// Ports that belong to servers. Unused entries are zero.
     pub server_ports: [u16; MAX_SERVER_PORTS],
 }

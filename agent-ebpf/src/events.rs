@@ -5,6 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::threads::activity;
+
 /// Values of [`Header::kind`].
 pub mod kind {
     /// An [`Open`](super::Open).
@@ -23,6 +25,10 @@ pub mod kind {
     pub const ESTABLISHED: u8 = 7;
     /// A [`Change`](super::Change) to the closed state.
     pub const CLOSED: u8 = 8;
+    /// A [`ThreadTime`](super::ThreadTime) from a request's arrival to its read.
+    pub const UNREAD: u8 = 9;
+    /// A [`ThreadTime`](super::ThreadTime) from the last read or write to this write.
+    pub const WORKED: u8 = 10;
 }
 
 #[repr(C)]
@@ -108,6 +114,33 @@ pub struct Transmit {
     pub end_seq: u32,
     /// Non-zero when the qdisc is one that may or may not shape, and it does.
     pub has_rate: u32,
+    pub device: [u8; 16],
+}
+
+/// What a server's thread did for a while.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ThreadTime {
+    pub header: Header,
+    /// By [`activity`].
+    pub micros: [u32; activity::COUNT],
+    /// Of the longest activity that can have one.
+    pub note: Note,
+}
+
+/// Who or what a thread waited for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Note {
+    /// The process that had the CPU, or the thread that ended a wait for a lock.
+    pub name: [u8; 16],
+    /// The upstream, or the last client of that thread. IPv6, or IPv4-mapped.
+    pub address: [u8; 16],
+    /// A CPU limit in thousandths of a core, or a system call's number.
+    pub value: u32,
+    pub port: u16,
+    /// Which [`activity`] it is about, plus one. Zero if there is no note.
+    pub about: u16,
 }
 
 /// The application read, or peeked.
@@ -135,6 +168,10 @@ pub struct Change {
 pub struct Syns {
     pub first_ns: u64,
     pub last_ns: u64,
+    /// How many connections may wait for `accept`.
+    pub backlog: u32,
+    /// Non-zero if more than that were waiting when a packet of the handshake came.
+    pub was_full: u32,
 }
 
 /// Fields of the kernel's `tcp_sock`, under their own names and units.
@@ -161,6 +198,7 @@ pub struct TcpState {
     pub rate_delivered: u32,
     pub rate_interval_us: u32,
     pub mss_cache: u32,
+    pub sk_sndbuf: u32,
     pub tcp_state: u8,
     pub ca_state: u8,
     pub chrono_type: u8,
@@ -170,7 +208,7 @@ pub struct TcpState {
     pub has_file: u8,
     /// Non-zero while the send buffer is too full for a blocked writer to be woken.
     pub is_unwritable: u8,
-    pub padding: u8,
+    pub padding: [u8; 5],
 }
 
 /// Values of [`TcpState::tcp_state`], from the kernel's `tcp_states.h`.

@@ -24,22 +24,26 @@ pub struct Description {
     pub path: &'static str,
     /// How many bytes the probe loads there.
     pub width: usize,
-    /// The module that has it, unless that is built in. Where it is not found, its offset is zero.
-    /// Only one module is looked in.
+    /// The module that has it, unless that is built in. Only one module is looked in.
     pub module: Option<&'static str>,
+    /// A kernel may lack it, and then its offset is zero. So it is with any field of a module.
+    pub is_optional: bool,
 }
 
 macro_rules! fields {
     (@module) => { None };
     (@module $module:literal) => { Some($module) };
-    ($($field:ident = $structure:literal $path:literal $width:literal $(in $module:literal)?;)*) => {
+    (@optional) => { false };
+    (@optional $($sign:tt)+) => { true };
+    ($($field:ident = $structure:literal $path:literal $width:literal $(in $module:literal)? $(if $condition:literal)?;)*) => {
         /// An index into [`Layout`].
         #[derive(Clone, Copy, Debug)]
         pub enum Field { $($field,)* }
 
         /// Every [`Field`], in order.
         pub const FIELDS: &[Description] = &[
-            $(Description { structure: $structure, path: $path, width: $width, module: fields!(@module $($module)?) },)*
+            $(Description { structure: $structure, path: $path, width: $width, module: fields!(@module $($module)?),
+                is_optional: fields!(@optional $($module)? $($condition)?) },)*
         ];
     };
 }
@@ -64,6 +68,7 @@ fields! {
     SocketFile = "sock" "sk_socket" 8;
     LockOwned = "sock" "sk_lock.owned" 4;
     ListenBacklog = "sock" "sk_max_ack_backlog" 4;
+    ListenQueued = "sock" "sk_ack_backlog" 4;
     SendBuffer = "sock" "sk_sndbuf" 4;
     SendQueued = "sock" "sk_wmem_queued" 4;
     PacingRate = "sock" "sk_pacing_rate" 8;
@@ -101,6 +106,7 @@ fields! {
     SkbQueue = "sk_buff" "queue_mapping" 2;
     SkbTstamp = "sk_buff" "tstamp" 8;
     DeviceQdisc = "net_device" "qdisc" 8;
+    DeviceName = "net_device" "name" 16;
     DeviceQueues = "net_device" "_tx" 8;
     QueueSize = "netdev_queue" "" 0;
     QueueQdisc = "netdev_queue" "qdisc" 8;
@@ -116,6 +122,16 @@ fields! {
     TaskName = "task_struct" "comm" 16;
     TaskCred = "task_struct" "real_cred" 8;
     TaskCgroups = "task_struct" "cgroups" 8;
+    TaskId = "task_struct" "pid" 4;
+    TaskInIoWait = "task_struct" "in_iowait" 1;
+    TaskInMemoryStall = "task_struct" "in_memstall" 1 if "CONFIG_PSI";
+    TaskGroup = "task_struct" "sched_task_group" 8 if "CONFIG_CGROUP_SCHED";
+    GroupParent = "task_group" "parent" 8 if "CONFIG_CGROUP_SCHED";
+    GroupQuota = "task_group" "cfs_bandwidth.quota" 8 if "CONFIG_CFS_BANDWIDTH";
+    GroupPeriod = "task_group" "cfs_bandwidth.period" 8 if "CONFIG_CFS_BANDWIDTH";
+    GroupThrottled = "task_group" "cfs_bandwidth.throttled_time" 8 if "CONFIG_CFS_BANDWIDTH";
+    CallOnX86 = "pt_regs" "orig_ax" 4 if "CONFIG_X86";
+    CallOnArm = "pt_regs" "syscallno" 4 if "CONFIG_ARM64";
     CredUid = "cred" "euid.val" 4;
     UnifiedCgroup = "css_set" "dfl_cgrp" 8;
     CgroupNode = "cgroup" "kn" 8;

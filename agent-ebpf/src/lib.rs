@@ -8,3 +8,4 @@
 pub mod control;
 pub mod events;
 pub mod layout;
+pub mod threads;

@@ -24,7 +24,7 @@ use crate::{
     doctor::{self, Preflight},
     filter::Filter,
     owners::Owners,
-    probe::{self, Probe},
+    probe::{self, Probe, Report},
     sampler::Sampler,
     status::{Loss, Status},
 };
@@ -182,13 +182,16 @@ impl Source {
         }
         let is_plain = self.filter.admits_all() && !sink.wants_events();
         for ring in 0..self.probe.ring_count() {
-            while let Some(stamped) = self.probe.next_event(ring, &mut self.owners, |event| {
-                if is_plain {
-                    self.assembler.observe(event);
-                } else {
-                    screen(event, &self.filter, &mut self.assembler, sink);
-                }
-            }) {
+            while let Some(stamped) =
+                self.probe
+                    .next_event(ring, &mut self.owners, |report| match report {
+                        Report::Event(event) if is_plain => self.assembler.observe(event),
+                        Report::Event(event) => {
+                            screen(event, &self.filter, &mut self.assembler, sink)
+                        }
+                        Report::Clue(connection, clue) => self.assembler.consider(connection, clue),
+                    })
+            {
                 self.events += 1;
                 if self.assembler.records().len() >= BLOCK_ROWS {
                     self.hand_on(sink)?;

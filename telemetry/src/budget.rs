@@ -7,7 +7,7 @@ use crate::units::Span;
 
 /// Rises when a change to the rules would charge the same events differently.
 /// `tests/rules.rs` fails until it has.
-pub const RULES_VERSION: u32 = 3;
+pub const RULES_VERSION: u32 = 4;
 
 /// Round trips that have been longer than before, and all alike, for this long have taken another route.
 pub const NEW_ROUTE_AFTER: Span = Span::secs(10);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::cause::Cause;
+
 pub struct ConstraintSpec {
     name: &'static str,
     /// Stands for it in a bar that has no colour.
@@ -11,6 +13,8 @@ pub struct ConstraintSpec {
     words: [&'static str; 2],
     /// The same for a client's row, if they differ.
     client_words: Option<[&'static str; 2]>,
+    /// The cause of whatever part of it no evidence claims.
+    pub plain_cause: Cause,
     /// The metrics that an engineer would check, and what to call them.
     pub evidence: &'static [(&'static str, &'static str)],
 }
@@ -55,6 +59,7 @@ const TRANSFER: (&str, &str) = ("transfer_latency_us", "transfer");
 constraints! {
     Application {
         name: "application",
+        plain_cause: Cause::Unknown,
         letter: 'a',
         colour: Colour { light: 0x009e73, dark: 0x1db88e, terminal: 36 },
         words: ["waiting for the {local}'s program to produce data", "Profile the {local}'s program and what it calls. A faster network will not help."],
@@ -63,6 +68,7 @@ constraints! {
     }
     LocalHost {
         name: "local-host",
+        plain_cause: Cause::Unknown,
         letter: 'h',
         colour: Colour { light: 0x56b4e9, dark: 0x8fd3fa, terminal: 74 },
         words: ["waiting for the {local} to read what had arrived, or to send", "Give the {local} more workers or CPU, or larger socket buffers."],
@@ -71,6 +77,7 @@ constraints! {
     }
     RateLimiter {
         name: "rate-limiter",
+        plain_cause: Cause::Shaper,
         letter: 'r',
         colour: Colour { light: 0xe69f00, dark: 0xf0ae1f, terminal: 214 },
         words: ["held back by a configured cap", "Raise the sender's shaper (`tc qdisc show`) or its pacing limit."],
@@ -79,6 +86,7 @@ constraints! {
     }
     CongestionControl {
         name: "congestion-control",
+        plain_cause: Cause::Unknown,
         letter: 'c',
         colour: Colour { light: 0xcdbf1f, dark: 0xf0e442, terminal: 185 },
         words: ["held back by TCP while the path had room", "Reuse connections, raise initcwnd, or turn off tcp_slow_start_after_idle."],
@@ -87,6 +95,7 @@ constraints! {
     }
     Bandwidth {
         name: "bandwidth",
+        plain_cause: Cause::Queue,
         letter: 'b',
         colour: Colour { light: 0x0072b2, dark: 0x2f8fd6, terminal: 32 },
         words: ["waiting on a full network path", "Add capacity on this path, move other traffic off it, or send fewer bytes."],
@@ -95,6 +104,7 @@ constraints! {
     }
     Loss {
         name: "loss",
+        plain_cause: Cause::PacketLoss,
         letter: 'l',
         colour: Colour { light: 0xd55e00, dark: 0xec7420, terminal: 166 },
         words: ["recovering from lost packets", "Find the hop that drops packets: a shallow buffer, a policer or a bad link."],
@@ -103,6 +113,7 @@ constraints! {
     }
     RemoteHost {
         name: "remote-host",
+        plain_cause: Cause::Unknown,
         letter: 'p',
         colour: Colour { light: 0xcc79a7, dark: 0xdb8cb8, terminal: 175 },
         words: ["waiting for the {remote} to take the data", "Make the {remote} read faster, or give it a larger receive buffer."],
@@ -111,6 +122,7 @@ constraints! {
     }
     Delay {
         name: "delay",
+        plain_cause: Cause::Distance,
         letter: 'd',
         colour: Colour { light: 0x2b3038, dark: 0xe6e9ed, terminal: 98 },
         words: ["waiting for bytes to cross the distance", "Move the two ends closer, or make fewer round trips."],
@@ -119,6 +131,7 @@ constraints! {
     }
     Unknown {
         name: "unknown",
+        plain_cause: Cause::Unknown,
         letter: '?',
         colour: Colour { light: 0x8c959f, dark: 0x7d8792, terminal: 243 },
         words: ["waiting for something that the {local} cannot see", "Run the agent on both hosts, and check that neither is short of CPU."],

@@ -114,6 +114,23 @@ pub struct Owner {
     pub pod_namespace: Option<String>,
 }
 
+impl Owner {
+    pub fn service(&self) -> &str {
+        let container = (self.container.as_deref(), self.container_name.as_deref());
+        service_name(container, self.unit.as_deref()).unwrap_or(&self.process)
+    }
+}
+
+/// A container's name, or else the systemd service's. Without either, a service is called after its
+/// process. These outlast a restart, as a pod's name and a pid do not.
+pub fn service_name<'a>(
+    (container, container_name): (Option<&str>, Option<&'a str>),
+    unit: Option<&'a str>,
+) -> Option<&'a str> {
+    let unit = unit.filter(|_| container.is_none());
+    container_name.or(unit.and_then(|unit| unit.strip_suffix(".service")))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TcpFlags(u8);
 

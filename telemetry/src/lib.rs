@@ -19,6 +19,8 @@ mod about;
 pub mod assembler;
 pub mod budget;
 pub mod capture;
+pub mod cause;
+pub mod clue;
 mod constraint;
 pub mod digest;
 pub mod event;

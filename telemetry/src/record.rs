@@ -10,6 +10,7 @@ use bitflags::bitflags;
 pub use crate::metrics::{Metrics, Summary};
 use crate::{
     budget::{Budget, Waits},
+    cause::{Causes, Evidence},
     event::{Endpoints, KernelName, Owner},
     units::Seq,
 };
@@ -36,6 +37,9 @@ pub struct Record {
     pub budget: Budget,
     /// The connect and the set-up that went before, on a connection's first RPC.
     pub setup: Waits,
+    /// They sum to the latency.
+    pub causes: Causes,
+    pub evidence: Option<Evidence>,
     pub metrics: Metrics,
 }
 
@@ -52,6 +56,20 @@ impl Record {
             waits += self.budget.waits();
         }
         waits
+    }
+
+    /// The same by cause.
+    pub fn waits_by_cause(&self) -> Causes {
+        match self.flags.contains(Flags::SETUP) {
+            true => Causes::default(),
+            false => self.causes,
+        }
+    }
+
+    /// The evidence, if it is of the leading cause.
+    pub fn leading_evidence(&self) -> Option<Evidence> {
+        self.evidence
+            .filter(|evidence| evidence.cause == self.causes.leading())
     }
 
     /// Only these feed counts and latency percentiles.

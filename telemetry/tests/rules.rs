@@ -16,7 +16,7 @@ use narrows_telemetry::{
 };
 
 /// Each version with the checksum of its rows. Add a line, and never change one that was released.
-const VERSIONS: &[(u32, u32)] = &[(3, 3_059_149_033)];
+const VERSIONS: &[(u32, u32)] = &[(3, 3_059_149_033), (4, 3_231_914_610)];
 
 const MSS: u32 = 1_448;
 
@@ -199,12 +199,13 @@ fn the_rules_are_those_of_their_version() {
     }
     let mut checksum = crc32fast::Hasher::new();
     for row in &rows {
+        assert_eq!(row.causes.total_us(), row.latency_us());
         let parts =
             Phase::ALL.map(|phase| Constraint::ALL.map(|part| row.budget.in_phase(phase, part)));
         checksum.update(
             format!(
-                "{} {} {} {parts:?} {:?}",
-                row.kind, row.outcome, row.flags, row.setup.0
+                "{} {} {} {parts:?} {:?} {:?}",
+                row.kind, row.outcome, row.flags, row.setup.0, row.causes.0
             )
             .as_bytes(),
         );

@@ -27,6 +27,13 @@ const LOADS: [(&str, u64, u32); 3] = [
     ("1 kB, 10,000 connections", 1_000, 10_000),
 ];
 
+const SETTINGS: [&str; 4] = [
+    "--sample auto",
+    "--sample auto --no-scheduler",
+    "--sample 1",
+    "--sample 1 --no-scheduler",
+];
+
 /// Counters that only rise, in nanoseconds.
 struct Spent {
     load: f64,
@@ -53,25 +60,22 @@ pub fn run() -> Result<()> {
     for (name, bytes, connections) in LOADS {
         nginx.add_file("reply", bytes)?;
         println!("{name}");
-        for sample in ["auto", "1"] {
-            println!(
-                "  --sample {sample:<6}{}",
-                bench.agent(sample, connections)?
-            );
+        for options in SETTINGS {
+            println!("  {options:<30}{}", bench.agent(options, connections)?);
         }
-        println!("  {:<15}{}", "tcpdump -s 96", bench.tcpdump(connections)?);
+        println!("  {:<30}{}", "tcpdump -s 96", bench.tcpdump(connections)?);
     }
     Ok(())
 }
 
 impl Bench {
-    fn agent(&self, sample: &str, connections: u32) -> Result<String> {
+    fn agent(&self, options: &str, connections: u32) -> Result<String> {
         let out = tempfile::tempdir_in(self.lab.scratch())?;
         let agent = Agent::start(
             &self.lab,
             self.link.near.node.cgroup(),
             out.path(),
-            &["--sample", sample],
+            &Vec::from_iter(options.split(' ')),
         )?;
         let cost = self.measure(agent.pid(), connections)?;
         let resident_mb = field(
@@ -168,15 +172,15 @@ impl Bench {
     fn spent(&self, recorder: u32) -> Result<Spent> {
         let mut spent = Spent {
             load: 1e3 * self.lab.cgroup().cpu_us()? as f64,
-            recorder: field(
-                &fs::read_to_string(format!("/proc/{recorder}/schedstat"))?,
-                "",
-            )
-            .context("schedstat is empty")?,
+            recorder: 0.0,
             probe: 0.0,
             probe_runs: 0.0,
             hooks: Vec::new(),
         };
+        for thread in fs::read_dir(format!("/proc/{recorder}/task"))? {
+            let schedstat = fs::read_to_string(thread?.path().join("schedstat"))?;
+            spent.recorder += field(&schedstat, "").context("schedstat is empty")?;
+        }
         for descriptor in fs::read_dir(format!("/proc/{recorder}/fdinfo"))? {
             let info = fs::read_to_string(descriptor?.path()).unwrap_or_default();
             if let Some((time, runs)) = field(&info, "run_time_ns:").zip(field(&info, "run_cnt:")) {

@@ -137,8 +137,9 @@ fn every_built_in_experiment_is_sound() {
         .output()
         .unwrap();
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/experiments")).unwrap();
+    // The folder of incidents holds two sets.
     assert_eq!(
         String::from_utf8(listing.stdout).unwrap().lines().count(),
-        files.count()
+        files.count() + 1
     );
 }

@@ -14,12 +14,19 @@ pub fn run(options: &[&str]) -> Result<()> {
     };
     let makes_namespaces = !options.is_empty() && !options.iter().any(is_elsewhere);
     if makes_namespaces {
-        let stack = if options.contains(&"stack") {
-            packages::STACK
-        } else {
-            &[]
+        let own: &[&[packages::Need<'_>]] = match options {
+            _ if options.contains(&"stack") => &[packages::STACK],
+            _ if options.contains(&"incidents") => &[packages::STACK, packages::INCIDENTS],
+            _ if options.contains(&"more-incidents") => &[
+                packages::STACK,
+                packages::INCIDENTS,
+                packages::MORE_INCIDENTS,
+            ],
+            _ => &[],
         };
-        packages::install_missing(&[packages::TESTBED, packages::EXPERIMENTS, stack].concat())?;
+        packages::install_missing(
+            &[packages::TESTBED, packages::EXPERIMENTS, &own.concat()].concat(),
+        )?;
     }
     shell::build_workspace()?;
     let testbed = shell::built("narrows-testbed");

@@ -26,6 +26,13 @@ pub const STACK: &[Need<'_>] = &[
     ("/usr/share/doc/python3-redis", "python3-redis"),
 ];
 
+pub const INCIDENTS: &[Need<'_>] = &[("curl", "curl"), ("go", "golang-go"), ("sysctl", "procps")];
+pub const MORE_INCIDENTS: &[Need<'_>] = &[
+    ("memcached", "memcached"),
+    ("node", "nodejs"),
+    ("wget", "wget"),
+    ("/usr/share/doc/perl", "perl"),
+];
 pub const TESTS: &[Need<'_>] = &[
     ("curl", "curl"),
     ("python3", "python3"),

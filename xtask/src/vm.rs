@@ -22,7 +22,7 @@ const MODULES: &str = "virtio_pci 9pnet_virtio 9p overlay veth sch_tbf sch_fq sc
 
 /// Software emulation is too slow for the tests that time things or move gigabytes.
 const SHORT_SET: &str =
-    "each_request_gives_one_row older_than_the_agent greeting pacing_limit in_vm::";
+    "each_request_gives_one_row older_than_the_agent greeting pacing_limit threads:: in_vm::";
 
 const PASSED: &str = "narrows-vm: passed";
 
@@ -193,6 +193,7 @@ for mount in proc:proc sysfs:sys devtmpfs:dev tmpfs:dev/shm cgroup2:sys/fs/cgrou
     /busybox mkdir -p "/host/${{mount#*:}}"
     /busybox mount -t "${{mount%:*}}" none "/host/${{mount#*:}}"
 done
+echo +cpu > /host/sys/fs/cgroup/cgroup.subtree_control
 echo narrows-vm: started
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/dev/shm CI=true NARROWS_IN_VM=1
 /busybox chroot /host {command} && echo {PASSED}

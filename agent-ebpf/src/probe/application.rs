@@ -12,6 +12,8 @@ use narrows_agent_ebpf::{
 use crate::{
     emit,
     kernel::{Object, now_ns},
+    quiet::{Reason, Slot},
+    serving,
     socket::Socket,
 };
 
@@ -30,12 +32,30 @@ pub fn narrows_write(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn read(sock: Object) -> Option<()> {
-    let socket = Socket::unless_quiet(sock).filter(|socket| socket.weight != 0)?;
+    // iSCSI and sockmap read in softirq, on top of whatever was running. A process holds the lock.
+    let is_process = sock.get::<u32>(Field::LockOwned) != 0;
+    let Some(socket) = Socket::unless_quiet(sock) else {
+        if is_process && Slot::of(sock).says(Reason::Unsampled) {
+            serving::read_unsampled(sock);
+        }
+        return None;
+    };
+    if is_process && !socket.is_server {
+        serving::read_answer(socket, sock);
+    }
+    if socket.weight == 0 {
+        if is_process && socket.is_server {
+            serving::read_unsampled(sock);
+        }
+        return None;
+    }
     let tcp = sock.as_tcp()?;
     let now = emit::introduce(socket, tcp, sock);
-    // iSCSI and sockmap read in softirq, on top of whatever was running. A process holds the lock.
-    if tcp.get::<u32>(Field::LockOwned) != 0 {
+    if is_process {
         emit::owner(socket, now);
+        if socket.is_server {
+            serving::read_request(socket, sock, now);
+        }
     }
     emit::event(socket, kind::READ, now, |read: &mut Read, header| {
         read.header = header;
@@ -62,6 +82,7 @@ fn write(sock: Object) -> Option<()> {
     } else {
         socket.wrote_ns = emit::introduce(socket, tcp, sock);
         emit::owner(socket, socket.wrote_ns);
+        serving::wrote(socket, socket.wrote_ns);
     }
     Some(())
 }

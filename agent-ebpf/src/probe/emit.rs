@@ -18,6 +18,8 @@ use crate::{
     socket::Socket,
 };
 
+const AF_INET: u16 = 2;
+
 #[btf_map]
 static LOSSES: PerCpuArray<u64, { Loss::ALL.len() }> = PerCpuArray::new();
 
@@ -104,20 +106,16 @@ pub fn introduce(socket: &mut Socket, tcp: Object, identified: Object) -> u64 {
 
 #[inline(never)]
 fn describe(socket: &mut Socket, tcp: Object, now: u64) {
-    const AF_INET: u16 = 2;
     let (is_server, role_guessed) = (socket.is_server, socket.role_guessed);
     let midstream = socket.midstream;
     let described = event(socket, kind::OPEN, now, |open: &mut Open, header| {
         open.header = header;
-        if tcp.get::<u16>(Field::Family) == AF_INET {
-            map_ipv4(tcp.get(Field::LocalV4), &mut open.local_addr);
-            map_ipv4(tcp.get(Field::RemoteV4), &mut open.remote_addr);
-        } else {
-            tcp.copy_16(Field::LocalV6, &mut open.local_addr);
-            tcp.copy_16(Field::RemoteV6, &mut open.remote_addr);
+        match tcp.get::<u16>(Field::Family) {
+            AF_INET => map_ipv4(tcp.get(Field::LocalV4), &mut open.local_addr),
+            _ => tcp.copy_16(Field::LocalV6, &mut open.local_addr),
         }
         open.local_port = tcp.get(Field::LocalPort);
-        open.remote_port = u16::from_be(tcp.get(Field::RemotePort));
+        open.remote_port = remote(tcp, &mut open.remote_addr);
         open.netns = tcp.follow(Field::SocketNet).get(Field::NetInode);
         open.is_server = u8::from(is_server);
         open.role_guessed = u8::from(role_guessed);
@@ -127,6 +125,16 @@ fn describe(socket: &mut Socket, tcp: Object, now: u64) {
         socket.described_ns = now;
         socket.owner_pid = 0;
     }
+}
+
+/// Copies the peer's address, and gives its port.
+#[inline(always)]
+pub fn remote(sock: Object, address: &mut [u8; 16]) -> u16 {
+    match sock.get::<u16>(Field::Family) {
+        AF_INET => map_ipv4(sock.get(Field::RemoteV4), address),
+        _ => sock.copy_16(Field::RemoteV6, address),
+    }
+    u16::from_be(sock.get(Field::RemotePort))
 }
 
 #[inline(always)]
@@ -193,7 +201,8 @@ pub fn snapshot(tcp: Object, wire_seq: u32, state: &mut TcpState) {
     state.chrono_type = tcp.bits(Field::ChronoType);
     // The test of `sk_stream_is_writeable`.
     let queued: u32 = tcp.get(Field::SendQueued);
-    state.is_unwritable = u8::from(queued + queued / 2 > tcp.get(Field::SendBuffer));
+    state.sk_sndbuf = tcp.get(Field::SendBuffer);
+    state.is_unwritable = u8::from(queued + queued / 2 > state.sk_sndbuf);
     state.has_file = u8::from(tcp.get::<u64>(Field::SocketFile) != 0);
     tcp.follow(Field::CaOps)
         .copy_16(Field::CaName, &mut state.congestion_control);

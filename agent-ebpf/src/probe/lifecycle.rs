@@ -46,6 +46,8 @@ fn change(sock: Object, kind: u8) -> Option<()> {
             change.syns = syns.unwrap_or(Syns {
                 first_ns: 0,
                 last_ns: 0,
+                backlog: 0,
+                was_full: 0,
             });
             emit::snapshot(tcp, wire_seq, &mut change.state);
         });

@@ -22,26 +22,36 @@ fn key(port: u16, request_seq: u32) -> u64 {
     u64::from(port) << 32 | u64::from(request_seq)
 }
 
+/// Takes in a SYN, or the ACK that would end a handshake.
 #[inline(always)]
-pub fn note(syn: &TcpHeader) {
-    let request_seq = syn.seq().wrapping_add(1);
-    if weight_of(request_seq) == 0 {
+pub fn note(listener: Object, header: &TcpHeader) {
+    let backlog: u32 = listener.get(Field::ListenBacklog);
+    // The test of `sk_acceptq_is_full`.
+    let is_full = listener.get::<u32>(Field::ListenQueued) > backlog;
+    let is_syn = header.flags & (TcpHeader::SYN | TcpHeader::ACK) == TcpHeader::SYN;
+    let request_seq = header.seq().wrapping_add(is_syn.into());
+    if !(is_syn || is_full) || weight_of(request_seq) == 0 {
         return;
     }
-    let (key, now) = (key(syn.source, request_seq), now_ns());
-    match SYNS.get_ptr_mut(key) {
-        // SAFETY: the table's memory is never freed, and the field is written whole.
-        Some(syns) => unsafe { (*syns).last_ns = now },
-        None => {
-            _ = SYNS.insert(
-                key,
-                Syns {
-                    first_ns: now,
-                    last_ns: now,
-                },
-                0,
-            )
+    let (key, now) = (key(header.source, request_seq), now_ns());
+    // SAFETY: the table's memory is never freed, and each field is written whole.
+    match SYNS.get_ptr_mut(key).map(|syns| unsafe { &mut *syns }) {
+        Some(syns) => {
+            syns.was_full |= u32::from(is_full);
+            if is_syn {
+                syns.last_ns = now;
+            }
         }
+        None if is_syn => {
+            let syns = Syns {
+                first_ns: now,
+                last_ns: now,
+                backlog,
+                was_full: is_full.into(),
+            };
+            SYNS.insert(key, syns, 0).ok();
+        }
+        None => {}
     }
 }
 

@@ -17,7 +17,11 @@ mod listener;
 mod packets;
 mod qdisc;
 mod quiet;
+mod scheduler;
+mod serving;
 mod socket;
+mod task;
+mod thread;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -13,10 +13,11 @@ use narrows_agent_ebpf::{
 use crate::{
     emit, encrypted,
     headers::{self, Headers, TcpHeader},
-    kernel::Object,
+    kernel::{Object, now_ns},
     listener,
     quiet::{Reason, Slot},
-    socket::{Origin, Socket},
+    serving,
+    socket::{Origin, Socket, follows_threads, sees_writes},
 };
 
 /// The only verdict that these hooks give.
@@ -91,6 +92,9 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         });
         if (end_seq.wrapping_sub(next) as i32) > 0 {
             socket.saw_request(next, headers.tcp.ack(), headers.payload_len);
+            if outgoing && follows_threads() {
+                socket.asked_ns = now_ns();
+            }
         }
     }
     if socket.weight == 0 && socket.is_server && !outgoing {
@@ -111,6 +115,14 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
     }
 
     let now = emit::introduce(socket, tcp, Object::new(packet.as_ptr()));
+    if has_data && socket.is_server {
+        match outgoing {
+            // Where the kernel has no hook for writes, a segment stands for one.
+            true if !sees_writes() => serving::wrote(socket, now),
+            true => {}
+            false => socket.arrived_ns = now,
+        }
+    }
     report(packet, &headers, direction, tcp, socket, now);
     if outgoing && has_data {
         socket.sent_ns = now;
@@ -128,9 +140,7 @@ fn meet(packet: &SkBuffContext, headers: &Headers, tcp: Object, socket: &mut Soc
     match tcp.bits(Field::State) {
         tcp_state::LISTEN => {
             socket.from_listener = true;
-            if headers.tcp.flags & (TcpHeader::SYN | TcpHeader::ACK) == TcpHeader::SYN {
-                listener::note(&headers.tcp);
-            }
+            listener::note(tcp, &headers.tcp);
             return None;
         }
         tcp_state::CLOSE => return None,

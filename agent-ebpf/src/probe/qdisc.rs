@@ -92,6 +92,7 @@ fn transmit(skb: Object, device: Object) -> Option<()> {
             event.qdisc = name.to_ne_bytes();
             event.end_seq = end_seq;
             event.has_rate = has_rate.into();
+            device.copy_16(Field::DeviceName, &mut event.device);
         },
     );
     Some(())

@@ -16,11 +16,14 @@ use narrows_agent_ebpf::{
 use crate::{
     kernel::{Object, overridden},
     quiet::{Reason, Slot},
+    thread::Mark,
 };
 
 #[unsafe(no_mangle)]
 static SETTINGS: Settings = Settings {
     ring_mask: 0,
+    follows_threads: 0,
+    sees_writes: 0,
     server_ports: [0; MAX_SERVER_PORTS],
 };
 
@@ -69,6 +72,10 @@ pub struct Socket {
     pub described_ns: u64,
     pub wrote_ns: u64,
     pub sent_ns: u64,
+    /// When a server last got some of a sampled request, and when a client last sent some of any.
+    pub arrived_ns: u64,
+    pub asked_ns: u64,
+    pub mark: Mark,
     /// The end of the data handed to the qdisc, and of that which has left it.
     pub sent_seq: u32,
     pub wire_seq: u32,
@@ -191,6 +198,7 @@ impl Socket {
         if ack != self.request_ack {
             self.request_ack = ack;
             self.turn = self.turn.wrapping_add(1);
+            self.mark.thread = 0;
             if !self.is_opening || self.turn > OPENING_TURNS {
                 self.is_opening = false;
                 self.weight = weight_of(request_seq);
@@ -212,6 +220,16 @@ impl Socket {
             (self.wire_seq, self.has_qdisc) = (acked, false);
         }
     }
+}
+
+#[inline(always)]
+pub fn follows_threads() -> bool {
+    overridden(&SETTINGS.follows_threads) != 0
+}
+
+#[inline(always)]
+pub fn sees_writes() -> bool {
+    overridden(&SETTINGS.sees_writes) != 0
 }
 
 /// How many turns the one whose request starts here stands for. Zero if it is not sampled.

@@ -154,6 +154,10 @@ pub struct WatchOptions {
     #[arg(long, value_name = "PERCENT", default_value = "0.5", value_parser = percent)]
     pub cpu_budget: f64,
 
+    /// Leave out the scheduler's hooks. Time inside a server then has the cause `unknown`
+    #[arg(long)]
+    pub no_scheduler: bool,
+
     /// Follow at most this many connections at once; the rest are counted as lost
     #[arg(long, value_name = "N", default_value_t = 200_000)]
     pub max_connections: usize,
@@ -281,6 +285,7 @@ pub enum Order {
     P99,
     Throughput,
     Constraint,
+    Cause,
 }
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! RPCs, latency and time by constraint for each service, in a bounded number of series.
+//! RPCs, latency and time by constraint and by cause for each service, in a bounded number of series.
 
 use std::{
     hash::{Hash, Hasher},
@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use narrows_telemetry::{
     assembler::Waiting,
     budget::Constraint,
+    cause::Cause,
     digest::OTHER,
     event::{Endpoints, Owner},
     record::{Outcome, Record, Role},
@@ -43,7 +44,7 @@ struct Service {
 impl Service {
     fn identity(&self) -> (Role, Option<u16>, &str, &str) {
         let name = match &self.owner {
-            Some(owner) => name_of(owner),
+            Some(owner) => owner.service(),
             None if self.port.is_none() => OTHER,
             None => "(unknown)",
         };
@@ -82,18 +83,6 @@ impl Hash for Service {
     }
 }
 
-/// The container's name, or else the systemd service's, or else the process's.
-/// These outlast a restart, as a pod's name and a pid do not.
-fn name_of(owner: &Owner) -> &str {
-    let unit = owner.unit.as_deref().filter(|_| owner.container.is_none());
-    let service = unit.and_then(|unit| unit.strip_suffix(".service"));
-    owner
-        .container_name
-        .as_deref()
-        .or(service)
-        .unwrap_or(&owner.process)
-}
-
 /// Weighted, so that sampling does not change them.
 #[derive(Clone, Default)]
 struct Counts {
@@ -102,6 +91,7 @@ struct Counts {
     buckets: [u64; BOUNDS_US.len() + 1],
     latency_us: u64,
     budget_us: [u64; Constraint::COUNT],
+    cause_us: [u64; Cause::COUNT],
     bytes: [u64; 2],
     /// Not weighted: the recorded RPCs behind the rest.
     rows: u64,
@@ -114,6 +104,9 @@ impl Counts {
     fn add_piece(&mut self, record: &Record) {
         let weight = u64::from(record.weight);
         for (sum, part) in self.budget_us.iter_mut().zip(record.waits().0) {
+            *sum = sum.wrapping_add(weight * part);
+        }
+        for (sum, part) in self.cause_us.iter_mut().zip(record.waits_by_cause().0) {
             *sum = sum.wrapping_add(weight * part);
         }
         self.bytes[0] += weight * record.request_bytes;
@@ -284,6 +277,17 @@ impl Services {
         for (service, counts) in &all {
             for (constraint, micros) in Constraint::ALL.into_iter().zip(counts.budget_us) {
                 service.sample(page, "", ("constraint", constraint.name()), seconds(micros));
+            }
+        }
+
+        page.family(
+            "narrows_cause_seconds_total",
+            Type::Counter,
+            "The same time, by cause.",
+        );
+        for (service, counts) in &all {
+            for (cause, micros) in Cause::ALL.into_iter().zip(counts.cause_us) {
+                service.sample(page, "", ("cause", cause.name()), seconds(micros));
             }
         }
 

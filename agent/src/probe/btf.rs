@@ -17,39 +17,66 @@ pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub struct Hook {
     pub program: &'static str,
     pub tracepoint: &'static str,
-    /// What its absence costs, if the agent can do without it.
-    without: Option<&'static str>,
+    pub group: Group,
 }
 
-const HOOKS: [Hook; 4] = [
+/// Hooks that are of use only together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Needed,
+    Writes,
+    Scheduler,
+    Timers,
+    Reclaim,
+    CgroupReclaim,
+}
+
+impl Group {
+    fn is_for_threads(self) -> bool {
+        !matches!(self, Self::Needed | Self::Writes)
+    }
+
+    fn cost_of_absence(self) -> &'static str {
+        match self {
+            Self::Needed => "the agent cannot run",
+            Self::Writes => {
+                "a write is timed by the next packet, so a wait before its first segment reads as `application`, \
+                 and a socket that neither connects nor reads has no `process`"
+            }
+            Self::Scheduler => "the cause of time inside a server is `unknown`",
+            Self::Timers => "a wait for a timer is `unknown`, unless it is in nanosleep",
+            Self::Reclaim | Self::CgroupReclaim => "time spent reclaiming memory reads as `cpu`",
+        }
+    }
+}
+
+const fn hook(program: &'static str, tracepoint: &'static str, group: Group) -> Hook {
     Hook {
-        program: "narrows_state",
-        tracepoint: "inet_sock_set_state",
-        without: None,
-    },
-    Hook {
-        program: "narrows_read",
-        tracepoint: "tcp_rcv_space_adjust",
-        without: None,
-    },
-    Hook {
-        program: "narrows_xmit",
-        tracepoint: "net_dev_start_xmit",
-        without: None,
-    },
-    Hook {
-        program: "narrows_write",
-        tracepoint: "tcp_sendmsg_locked",
-        without: Some(
-            "a write is timed by the next packet, so a wait before its first segment reads as `application`, \
-             and a socket that neither connects nor reads has no `process`",
-        ),
-    },
+        program,
+        tracepoint,
+        group,
+    }
+}
+
+#[rustfmt::skip]
+const HOOKS: [Hook; 12] = [
+    hook("narrows_state", "inet_sock_set_state", Group::Needed),
+    hook("narrows_read", "tcp_rcv_space_adjust", Group::Needed),
+    hook("narrows_xmit", "net_dev_start_xmit", Group::Needed),
+    hook("narrows_write", "tcp_sendmsg_locked", Group::Writes),
+    hook("narrows_switch", "sched_switch", Group::Scheduler),
+    hook("narrows_waking", "sched_waking", Group::Scheduler),
+    hook("narrows_timer_end", "hrtimer_expire_exit", Group::Timers),
+    hook("narrows_timer", "hrtimer_expire_entry", Group::Timers),
+    hook("narrows_reclaim_end", "mm_vmscan_direct_reclaim_end", Group::Reclaim),
+    hook("narrows_reclaim", "mm_vmscan_direct_reclaim_begin", Group::Reclaim),
+    hook("narrows_cgroup_reclaim_end", "mm_vmscan_memcg_reclaim_end", Group::CgroupReclaim),
+    hook("narrows_cgroup_reclaim", "mm_vmscan_memcg_reclaim_begin", Group::CgroupReclaim),
 ];
 
 impl fmt::Display for Hook {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cost = self.without.unwrap_or("the agent cannot run");
+        let cost = self.group.cost_of_absence();
         write!(
             formatter,
             "this kernel has no {} tracepoint: {cost}",
@@ -79,7 +106,7 @@ impl KernelTypes {
         drop(joined);
         release_freed_memory();
         for (hook, present) in HOOKS.iter().zip(present) {
-            ensure!(present || hook.without.is_some(), "{hook}");
+            ensure!(present || hook.group != Group::Needed, "{hook}");
         }
         let btf = Btf::parse(bytes, Endianness::default())?;
         Ok(Self {
@@ -89,11 +116,13 @@ impl KernelTypes {
         })
     }
 
-    pub fn hooks(&self) -> impl Iterator<Item = Hook> {
-        HOOKS
-            .into_iter()
-            .zip(self.present)
-            .filter_map(|(hook, present)| present.then_some(hook))
+    /// Those to attach, in order: what ends a spell goes before what begins one.
+    pub fn hooks(&self, follows_threads: bool) -> impl Iterator<Item = Hook> {
+        let has = |group: Group| self.missing_hooks().all(|hook| hook.group != group);
+        let follows_threads = follows_threads && has(Group::Scheduler);
+        let is_wanted = move |hook: &Hook| follows_threads || !hook.group.is_for_threads();
+        let hooks = HOOKS.into_iter().filter(is_wanted);
+        hooks.filter(move |hook| has(hook.group))
     }
 
     pub fn missing_hooks(&self) -> impl Iterator<Item = Hook> {
@@ -150,7 +179,7 @@ fn look_up(bytes: &[u8]) -> Result<(Layout, [bool; HOOKS.len()])> {
     for (location, field) in layout.iter_mut().zip(FIELDS) {
         let id = structures.get(field.structure).context("no such structure");
         let found = id.and_then(|&id| locate(&types, id, field));
-        if found.is_err() && field.module.is_some() {
+        if found.is_err() && field.is_optional {
             continue;
         }
         *location = found.with_context(|| {

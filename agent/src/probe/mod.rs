@@ -4,6 +4,8 @@
 //! it however the process ends.
 
 mod btf;
+mod calls;
+mod clues;
 mod split_btf;
 mod translate;
 
@@ -19,9 +21,13 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use narrows_agent_ebpf::control::{Loss, MAX_RINGS, MAX_SERVER_PORTS, Settings};
-use narrows_telemetry::{event::Event, units::Instant};
+use narrows_telemetry::units::Instant;
 
-pub use self::btf::{BTF_PATH, KernelTypes};
+use self::btf::Group;
+pub use self::{
+    btf::{BTF_PATH, KernelTypes},
+    translate::Report,
+};
 use crate::{cli::WatchOptions, owners::Owners};
 
 /// Built by `cargo xtask build-ebpf`.
@@ -44,6 +50,7 @@ pub struct Options {
     rings: usize,
     ring_bytes: u32,
     server_ports: [u16; MAX_SERVER_PORTS],
+    follows_threads: bool,
 }
 
 impl Options {
@@ -74,6 +81,7 @@ impl Options {
             rings,
             ring_bytes: ring_kib.next_power_of_two() << 10,
             server_ports,
+            follows_threads: !options.no_scheduler,
         })
     }
 
@@ -83,6 +91,7 @@ impl Options {
             rings: 1,
             ring_bytes: 4 << 10,
             server_ports: [0; MAX_SERVER_PORTS],
+            follows_threads: true,
         }
     }
 }
@@ -107,7 +116,12 @@ pub struct Probe {
 impl Probe {
     /// Has the kernel verify every program. Nothing runs until [`Self::attach`].
     pub fn load(types: &KernelTypes, options: &Options) -> Result<Self> {
+        let hooks = || types.hooks(options.follows_threads);
+        let has = |group: Group| u16::from(hooks().any(|hook| hook.group == group));
+        let calls = calls::kinds();
         let settings = Settings {
+            follows_threads: has(Group::Scheduler),
+            sees_writes: has(Group::Writes),
             ring_mask: options.rings as u32 - 1,
             server_ports: options.server_ports,
         };
@@ -118,6 +132,7 @@ impl Probe {
         loader
             .btf(Some(&types.btf))
             .override_global("LAYOUT", bytemuck::bytes_of(&types.layout), true)
+            .override_global("CALLS", &calls[..], true)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true);
         for name in &ring_names {
             loader.map_max_entries(name, options.ring_bytes);
@@ -130,7 +145,7 @@ impl Probe {
             let program: &mut CgroupSkb = program(&mut ebpf, name)?.try_into()?;
             program.load().map_err(|error| refusal(name, error))?;
         }
-        for hook in types.hooks() {
+        for hook in hooks() {
             let program: &mut BtfTracePoint = program(&mut ebpf, hook.program)?.try_into()?;
             program
                 .load(hook.tracepoint, &types.btf)
@@ -141,7 +156,7 @@ impl Probe {
             .iter()
             .map(|name| Ok(take_map(&mut ebpf, name)?.try_into()?));
         Ok(Self {
-            tracepoint_programs: types.hooks().map(|hook| hook.program).collect(),
+            tracepoint_programs: hooks().map(|hook| hook.program).collect(),
             rings: rings.collect::<Result<_>>()?,
             one_in: take_map(&mut ebpf, "ONE_IN")?.try_into()?,
             losses: take_map(&mut ebpf, "LOSSES")?.try_into()?,
@@ -187,7 +202,7 @@ impl Probe {
         &mut self,
         ring: usize,
         owners: &mut Owners,
-        observe: impl FnMut(&Event<'_>),
+        observe: impl FnMut(Report<'_>),
     ) -> Option<Instant> {
         let record = self.rings[ring].next()?;
         Some(translate::record(&record, owners, observe).unwrap_or_default())

@@ -5,6 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use bytemuck::Pod;
 use narrows_agent_ebpf::events::{self, Header, TcpState, kind, tcp_state};
 use narrows_telemetry::{
+    clue::Clue,
     event::{
         Endpoints, Event, EventKind, KernelName, Qdisc, Sampling, Segment, SocketState, TcpFlags,
         TcpOptions,
@@ -13,6 +14,7 @@ use narrows_telemetry::{
     units::{Instant, Seq, Span},
 };
 
+use super::clues;
 use crate::owners::Owners;
 
 /// Constants of the kernel's `include/net/tcp.h` and `uapi/linux/tcp.h`.
@@ -24,13 +26,22 @@ fn view<T: Pod>(bytes: &[u8]) -> Option<&T> {
     bytemuck::try_from_bytes(bytes.get(..size_of::<T>())?).ok()
 }
 
-/// Hands `observe` the events in one record, and gives its time.
+pub enum Report<'a> {
+    Event(&'a Event<'a>),
+    /// With its connection.
+    Clue(u64, Clue<'a>),
+}
+
+/// Hands `observe` the events and clues in one record, and gives its time.
 pub fn record(
     bytes: &[u8],
     owners: &mut Owners,
-    mut observe: impl FnMut(&Event<'_>),
+    mut observe: impl FnMut(Report<'_>),
 ) -> Option<Instant> {
     let header: &Header = view(bytes)?;
+    find_clue(bytes, header, |clue| {
+        observe(Report::Clue(header.socket, clue))
+    });
     let mut emit = |time_ns: u64, kind: EventKind<'_>| {
         let event = Event {
             connection: header.socket,
@@ -43,7 +54,7 @@ pub fn record(
             kind,
         };
         log::trace!("{event:?}");
-        observe(&event);
+        observe(Report::Event(&event));
     };
     let now = header.time_ns;
     match header.kind {
@@ -105,6 +116,30 @@ pub fn record(
         _ => {}
     }
     Some(Instant(now))
+}
+
+fn find_clue(bytes: &[u8], header: &Header, mut take: impl FnMut(Clue<'_>)) -> Option<()> {
+    match header.kind {
+        kind::UNREAD => take(Clue::Unread(&clues::thread_time(view(bytes)?))),
+        kind::WORKED => take(Clue::Worked(&clues::thread_time(view(bytes)?))),
+        kind::INGRESS => {
+            let state = &view::<events::Packet>(bytes)?.state;
+            (state.is_unwritable != 0).then(|| take(Clue::SendBuffer(state.sk_sndbuf)))?;
+        }
+        kind::TRANSMIT => take(Clue::Device(KernelName(
+            view::<events::Transmit>(bytes)?.device,
+        ))),
+        kind::ESTABLISHED => {
+            let syns =
+                Some(view::<events::Change>(bytes)?.syns).filter(|syns| syns.first_ns != 0)?;
+            take(Clue::ListenQueue {
+                backlog: syns.backlog,
+                was_full: syns.was_full != 0,
+            });
+        }
+        _ => {}
+    }
+    Some(())
 }
 
 fn endpoints(open: &events::Open) -> Endpoints {

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Result;
 use log::{info, warn};
-use narrows_telemetry::{budget::Constraint, text::printable_json};
+use narrows_telemetry::{budget::Constraint, cause::Cause, text::printable_json};
 use serde_json::{Map, Value, json};
 use tokio::signal::unix::SignalKind;
 
@@ -146,6 +146,11 @@ fn as_json(time: &str, line: &Line) -> Value {
     let rounded = |value: f64| (value * 1e4).round() / 1e4;
     let shares = Constraint::ALL.into_iter().zip(line.budget);
     let shares = shares.map(|(constraint, share)| (constraint.to_string(), rounded(share).into()));
+    let causes = Cause::ALL
+        .into_iter()
+        .zip(line.causes)
+        .filter(|&(_, share)| share > 0.0);
+    let causes = causes.map(|(cause, share)| (cause.to_string(), rounded(share).into()));
     json!({
         "time": time,
         "process": line.process,
@@ -162,5 +167,7 @@ fn as_json(time: &str, line: &Line) -> Value {
         "throughput_bps": line.throughput_bps.round(),
         "constraint": line.constraint().name(),
         "budget": shares.collect::<Map<_, _>>(),
+        "cause": line.cause().name(),
+        "causes": causes.collect::<Map<_, _>>(),
     })
 }

@@ -32,19 +32,20 @@ pub enum Field {
     Throughput,
     Budget,
     Constraint,
+    Cause,
 }
 
 impl Field {
     #[rustfmt::skip]
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Process, Self::Role, Self::Port, Self::Peer, Self::Rpcs, Self::Failed,
-        Self::P50, Self::P99, Self::Throughput, Self::Budget, Self::Constraint,
+        Self::P50, Self::P99, Self::Throughput, Self::Budget, Self::Constraint, Self::Cause,
     ];
 
     /// A narrow screen loses these, in this order.
     #[rustfmt::skip]
-    const SPARE: [Self; 8] = [
-        Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Peer, Self::Rpcs,
+    const SPARE: [Self; 9] = [
+        Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Constraint, Self::Peer, Self::Rpcs,
     ];
 
     pub fn of(order: Order) -> Self {
@@ -57,6 +58,7 @@ impl Field {
             Order::P99 => Self::P99,
             Order::Throughput => Self::Throughput,
             Order::Constraint => Self::Constraint,
+            Order::Cause => Self::Cause,
         }
     }
 
@@ -81,6 +83,7 @@ impl Field {
             Self::Throughput => ("THROUGHPUT", 11),
             Self::Budget => ("BUDGET", BAR_WIDTHS.1),
             Self::Constraint => ("CONSTRAINT", 12),
+            Self::Cause => ("CAUSE", "receive-window".len()),
         }
     }
 
@@ -104,6 +107,7 @@ impl Field {
                 line.throughput_bps,
                 &[" bit/s", " kbit/s", " Mbit/s", " Gbit/s"],
             )),
+            Self::Cause => Some(line.cause().to_string()),
             Self::Budget => Some(bar(&line.budget, width)),
             Self::Constraint => {
                 let (constraint, share) =
@@ -265,6 +269,7 @@ mod tests {
             p99_us: Some(1.2e8),
             throughput_bps: 99.96e9,
             budget: [0.25, 0.0, 0.0, 0.75, 0.0, 0.0, 0.0, 0.0, 0.0],
+            causes: Default::default(),
         };
         for room in 52..200 {
             let lines = [line.clone()];

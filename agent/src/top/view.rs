@@ -24,7 +24,10 @@ impl View {
 
     /// Numbers start from the largest, and names from A.
     pub fn is_descending(&self) -> bool {
-        matches!(self.order, Order::Process | Order::Peer | Order::Constraint) == self.is_reversed
+        matches!(
+            self.order,
+            Order::Process | Order::Peer | Order::Constraint | Order::Cause
+        ) == self.is_reversed
     }
 
     pub fn lines(&self, window: &Window) -> Vec<Line> {
@@ -58,6 +61,7 @@ impl View {
             Order::P99 => by(|line| line.p99_us.unwrap_or(-1.0)),
             Order::Throughput => by(|line| line.throughput_bps),
             Order::Constraint => one.constraint().name().cmp(other.constraint().name()),
+            Order::Cause => one.cause().name().cmp(other.cause().name()),
         }
     }
 }
@@ -71,9 +75,10 @@ fn words_of(line: &Line) -> String {
         [&line.process, &line.peer].map(|name| name.as_deref().unwrap_or_default());
     let port = line.port.map(|port| port.to_string()).unwrap_or_default();
     format!(
-        "{process} {} {port} {peer} {}",
+        "{process} {} {port} {peer} {} {}",
         line.role,
-        line.constraint()
+        line.constraint(),
+        line.cause()
     )
     .to_lowercase()
 }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use narrows_telemetry::{
     assembler::Waiting,
     budget::Constraint,
+    cause::Cause,
     digest::{OTHER, TDigest},
     event::{Endpoints, Owner},
     record::{Record, Role},
@@ -33,6 +34,7 @@ struct Sums {
     failed: f64,
     bytes: f64,
     budget_us: [f64; Constraint::COUNT],
+    cause_us: [f64; Cause::COUNT],
     latency_us: TDigest,
     support: Support,
     waiting: f64,
@@ -45,7 +47,8 @@ impl Sums {
         self.bytes += other.bytes;
         self.support += other.support;
         self.waiting += other.waiting;
-        for (sum, part) in self.budget_us.iter_mut().zip(other.budget_us) {
+        let sums = self.budget_us.iter_mut().chain(&mut self.cause_us);
+        for (sum, part) in sums.zip(other.budget_us.iter().chain(&other.cause_us)) {
             *sum += part;
         }
         self.latency_us.merge(&other.latency_us);
@@ -71,11 +74,16 @@ pub struct Line {
     pub throughput_bps: f64,
     /// Shares that sum to one, or are all zero.
     pub budget: [f64; Constraint::COUNT],
+    pub causes: [f64; Cause::COUNT],
 }
 
 impl Line {
     pub fn constraint(&self) -> Constraint {
         Constraint::leading(&self.budget)
+    }
+
+    pub fn cause(&self) -> Cause {
+        Cause::leading(&self.causes)
     }
 }
 
@@ -97,7 +105,17 @@ impl Sink for Window {
             );
             let weight = f64::from(record.weight);
             sums.bytes += weight * (record.request_bytes + record.response_bytes) as f64;
-            for (sum, part) in sums.budget_us.iter_mut().zip(record.waits().0) {
+            let parts = record
+                .waits()
+                .0
+                .into_iter()
+                .chain(record.waits_by_cause().0);
+            for (sum, part) in sums
+                .budget_us
+                .iter_mut()
+                .chain(&mut sums.cause_us)
+                .zip(parts)
+            {
                 *sum += weight * part as f64;
             }
         }
@@ -194,6 +212,7 @@ impl Window {
                 p99_us: sums.latency_us.quantile(0.99),
                 throughput_bps: 8.0 * sums.bytes / seconds,
                 budget: sums.budget_us.map(|part| part / total_us),
+                causes: sums.cause_us.map(|part| part / total_us),
             }
         };
         groups.into_iter().map(line).collect()

@@ -1,7 +1,7 @@
 //! Tables to numbers: fit blobs, describe them, compare two sets of rows, predict and explain.
 //!
 //! ```text
-//! Rows ─ dataset ─ fit (selector, features, mixture, cut, merge) ─ describe ─ Model
+//! Rows ─ dataset ─ fit (selector, features, mixture, cut, merge) ─ describe, diagnosis ─ Model
 //! ```
 //!
 //! `model.json` keeps each blob's meaning, evidence and advice as sentences, so those are made here too.
@@ -13,6 +13,7 @@ pub mod causal;
 pub mod compare;
 pub mod dataset;
 pub mod describe;
+pub mod diagnosis;
 mod error;
 pub mod explain;
 pub mod fit;

@@ -7,12 +7,13 @@ use narrows_data::{
     DataFrame,
     digests::{self, Durations},
     format::{count, quantity},
-    rows::{Budgets, Sorts, is_own_latency},
+    rows::{Budgets, CauseTimes, Sorts, is_own_latency},
     table::Cells,
 };
 use narrows_mixture::distance::Empirical;
 use narrows_telemetry::{
     budget::Constraint,
+    cause::Cause,
     record::{self, SLOW_FAILURE_US},
     support::Support,
 };
@@ -43,9 +44,28 @@ pub struct Totals {
     pub latency: Option<Latency>,
     /// Each constraint's share of `seconds`.
     pub time_by_constraint: BTreeMap<String, f64>,
+    /// Each cause's.
+    #[serde(default)]
+    pub time_by_cause: BTreeMap<String, f64>,
 }
 
 impl Totals {
+    /// The causes with their shares of the time, largest first.
+    pub fn causes(&self) -> Vec<(Cause, f64)> {
+        let named = self.time_by_cause.iter();
+        let mut causes: Vec<_> = named
+            .filter_map(|(name, &share)| Some((Cause::from_name(name)?, share)))
+            .collect();
+        causes.sort_by(|one, other| other.1.total_cmp(&one.1));
+        causes
+    }
+
+    pub fn cause(&self) -> Cause {
+        self.causes()
+            .first()
+            .map_or(Cause::Unknown, |&(cause, _)| cause)
+    }
+
     /// Whether its rows are set-up and farewells, which hold no time of their own.
     pub fn is_only_setup(&self) -> bool {
         self.rpcs == 0.0 && self.seconds == Some(0.0)
@@ -86,7 +106,8 @@ pub struct Sums {
     micros: Option<f64>,
     setup_micros: f64,
     by_constraint: [f64; Constraint::COUNT],
-    /// The same, with every row's budget scaled to one.
+    by_cause: [f64; Cause::COUNT],
+    /// By constraint, with every row's budget scaled to one.
     shares: [f64; Constraint::COUNT],
     /// Values with their weights: as they were seen, and by their rounded bits.
     latencies: Vec<(f64, f64)>,
@@ -129,6 +150,11 @@ impl Sums {
                 sums.latencies.extend(value.map(|value| (value, weight)));
             }
         }
+        let timed = rows
+            .iter()
+            .filter(|&&row| sorts.time_us(row) > 0.0 || !sorts.have_time());
+        sums.by_cause =
+            CauseTimes::of(table).sums(&Vec::from_iter(timed.map(|&row| (row, weights[row]))));
         sums.counts.rows = rows.len();
         sums.micros = sorts.have_time().then_some(micros);
         sums
@@ -164,9 +190,19 @@ impl Sums {
             .into_iter()
             .chain(other.micros)
             .reduce(|one, other| one + other);
-        let sums = self.by_constraint.iter_mut().chain(&mut self.shares);
-        sums.zip(other.by_constraint.iter().chain(&other.shares))
-            .for_each(|(sum, part)| *sum += part);
+        let sums = self
+            .by_constraint
+            .iter_mut()
+            .chain(&mut self.shares)
+            .chain(&mut self.by_cause);
+        sums.zip(
+            other
+                .by_constraint
+                .iter()
+                .chain(&other.shares)
+                .chain(&other.by_cause),
+        )
+        .for_each(|(sum, part)| *sum += part);
         other
             .values()
             .for_each(|(value, weight)| self.add_rounded(value, weight));
@@ -187,7 +223,7 @@ impl Sums {
     }
 
     pub fn totals(&self, latency: Option<&str>) -> Totals {
-        let by_constraint = fractions(self.by_constraint);
+        let by_constraint = fractions(Constraint::ALL, self.by_constraint);
         let support = self.support[usize::from(self.counts.rpcs == 0.0)];
         Totals {
             recorded: support.rows,
@@ -196,6 +232,9 @@ impl Sums {
             seconds: self.micros.map(|micros| micros / 1e6),
             time_by_constraint: by_constraint
                 .map(|(constraint, share)| (constraint.name().to_owned(), share))
+                .collect(),
+            time_by_cause: fractions(Cause::ALL, self.by_cause)
+                .map(|(cause, share)| (cause.name().to_owned(), share))
                 .collect(),
             latency: latency
                 .zip(Empirical::new(self.values()))
@@ -210,17 +249,14 @@ impl Sums {
 
     /// Each constraint's mean share of the rows' budgets, largest first.
     pub fn mean_shares(&self) -> Vec<(Constraint, f64)> {
-        let mut shares: Vec<(Constraint, f64)> = fractions(self.shares).collect();
+        let mut shares: Vec<(Constraint, f64)> = fractions(Constraint::ALL, self.shares).collect();
         shares.sort_by(|one, other| other.1.total_cmp(&one.1));
         shares
     }
 }
 
-fn fractions(parts: [f64; Constraint::COUNT]) -> impl Iterator<Item = (Constraint, f64)> {
+fn fractions<T, const N: usize>(names: [T; N], parts: [f64; N]) -> impl Iterator<Item = (T, f64)> {
     let total: f64 = parts.iter().sum();
-    let parts = Constraint::ALL
-        .into_iter()
-        .zip(parts)
-        .filter(|&(_, part)| part > 0.0);
-    parts.map(move |(constraint, part)| (constraint, part / total))
+    let parts = names.into_iter().zip(parts).filter(|&(_, part)| part > 0.0);
+    parts.map(move |(name, part)| (name, part / total))
 }

@@ -12,6 +12,7 @@
 
 pub mod aggregate;
 mod attributes;
+mod causes;
 pub mod class;
 pub mod columns;
 pub mod digests;

@@ -1,7 +1,8 @@
 //! Reads the record's columns out of a table that may lack any of them.
 
 use narrows_telemetry::{
-    budget::Constraint,
+    budget::{Constraint, Waits},
+    cause::{Cause, Causes},
     record::{self, Flags, Kind, Outcome, Role},
 };
 use polars_core::prelude::DataFrame;
@@ -69,6 +70,13 @@ impl<'a> Budgets<'a> {
         add(self.parts(row), self.setup(row))
     }
 
+    /// The causes of a row's latency, as far as `claims` go.
+    pub(crate) fn causes(&self, row: usize, claims: Causes) -> Causes {
+        // Far below where a sum of them could overflow.
+        let whole = |parts: Parts| Waits(parts.map(|part| (part.round() as u64).min(1 << 56)));
+        Causes::of_latency(whole(self.parts(row)), whole(self.setup(row)), claims)
+    }
+
     /// What a row is named after in a blob. Every new connection pays for a round
     /// trip or two, so its set-up counts only if it took longer than the RPC itself.
     pub fn for_naming(&self, row: usize) -> Parts {
@@ -86,6 +94,47 @@ impl<'a> Budgets<'a> {
 
 fn add(one: Parts, other: Parts) -> Parts {
     std::array::from_fn(|index| one[index] + other[index])
+}
+
+/// The columns of the latency by cause.
+#[derive(Clone, Copy)]
+pub struct CauseTimes<'a>([Cells<'a>; Cause::COUNT]);
+
+impl<'a> CauseTimes<'a> {
+    pub fn of(table: &'a DataFrame) -> Self {
+        Self(Cause::ALL.map(|cause| Cells::of(table, &cause.column())))
+    }
+
+    pub fn part(&self, row: usize, cause: Cause) -> f64 {
+        self.0[cause as usize]
+            .number(row)
+            .unwrap_or_default()
+            .max(0.0)
+    }
+
+    pub fn parts(&self, row: usize) -> [f64; Cause::COUNT] {
+        Cause::ALL.map(|cause| self.part(row, cause))
+    }
+
+    pub fn leading(&self, row: usize) -> Cause {
+        Cause::leading(&self.parts(row))
+    }
+
+    /// Each cause's weighted sum over some rows.
+    pub fn sums(&self, rows: &[(usize, f64)]) -> [f64; Cause::COUNT] {
+        let sum = |cause: Cause| {
+            rows.iter()
+                .map(|&(row, weight)| weight * self.part(row, cause))
+                .sum()
+        };
+        Cause::ALL.map(|cause| {
+            if self.0[cause as usize].is_present() {
+                sum(cause)
+            } else {
+                0.0
+            }
+        })
+    }
 }
 
 /// How many RPCs each row stands for. A row without a weight stands for itself.

@@ -1,13 +1,16 @@
-//! Gives records from before `latency_us` that column, from what they do have.
+//! Gives records of earlier releases their latency and their causes, from the columns that they do have.
 
 use narrows_telemetry::{
     budget::{Constraint, is_queue},
-    record::Flags,
+    cause::{Cause, Causes},
+    record::{Flags, Outcome},
+    schema,
     units::Span,
 };
 use polars_core::prelude::DataFrame;
 
 use crate::{
+    causes,
     rows::{Budgets, LATENCY, Sorts},
     table::{self, Cells},
 };
@@ -55,6 +58,64 @@ pub fn add_latency(table: &mut DataFrame) {
     let are_old: Vec<bool> = rows().map(|row| lacks(&row)).collect();
     for column in derived {
         let filled = table::choose(table, &column, |row| are_old[row]);
+        table::set(table, filled);
+    }
+}
+
+/// Each of these measured a cause before causes had columns.
+const STAND_INS: [(Cause, &str); 3] = [
+    (Cause::AcceptQueue, "accept_wait_us"),
+    (Cause::SendBuffer, "send_buffer_latency_us"),
+    (Cause::ReceiveWindow, "peer_window_latency_us"),
+];
+
+/// A connect that took this long sent its SYN again (RFC 6298).
+const SYN_TIMEOUT_US: f64 = 1e6;
+
+/// Their budgets settle the network's causes. What went on inside a host is `unknown`.
+pub fn add_causes(table: &mut DataFrame) {
+    let budgets = Budgets::of(table);
+    if !budgets.is_present() {
+        return;
+    }
+    let named = Cells::of(table, schema::CAUSE);
+    let unknown = Cells::of(table, &Cause::Unknown.column());
+    let has_times = Cause::ALL
+        .iter()
+        .any(|cause| table::has(table, &cause.column()));
+    // Among newer digests, an older one has zeros.
+    let is_old = |row: usize| match named.text(row).filter(|_| has_times) {
+        Some(name) => name == Cause::Unknown.name() && unknown.number(row) == Some(0.0),
+        None => true,
+    };
+    let are_old: Vec<bool> = (0..table.height()).map(is_old).collect();
+    if named.is_present() && !are_old.contains(&true) {
+        return;
+    }
+    let stand_ins = STAND_INS.map(|(cause, name)| (cause, Cells::of(table, name)));
+    let [outcome, connect] = ["outcome", "connect_us"].map(|name| Cells::of(table, name));
+    let derive = |row: usize| {
+        let mut claims = Causes::default();
+        for (cause, cells) in &stand_ins {
+            claims[*cause] = cells.number(row).unwrap_or_default() as u64;
+        }
+        let connect_us = match outcome.text(row) == Some(Outcome::ConnectFailed.name()) {
+            true => budgets.parts(row)[Constraint::Loss as usize],
+            false => connect.number(row).unwrap_or_default(),
+        };
+        claims[Cause::SynLoss] = if connect_us >= SYN_TIMEOUT_US {
+            connect_us as u64
+        } else {
+            0
+        };
+        budgets.causes(row, claims)
+    };
+    let are_all_old = !are_old.contains(&false);
+    for column in causes::columns(table.height(), derive) {
+        let filled = match are_all_old {
+            true => column,
+            false => table::choose(table, &column, |row| are_old[row]),
+        };
         table::set(table, filled);
     }
 }

@@ -108,7 +108,8 @@ fn digests_of_both_ends_are_said_to_count_twice() {
             "model web000.digests web001.digests -o m{options}"
         ));
         assert!(
-            summary.starts_with(rpcs) && said.contains("counts twice") == is_warned,
+            summary.contains(&format!("\n{rpcs} RPCs"))
+                && said.contains("counts twice") == is_warned,
             "{summary}{said}"
         );
     }
@@ -118,11 +119,11 @@ fn digests_of_both_ends_are_said_to_count_twice() {
 fn a_folder_gives_its_rows_or_its_digests_and_never_both() {
     let folder = Folder::with_fleet(1, 700, false);
     folder.run("aggregate fleet -o fleet/all.digests");
-    assert!(folder.run("model fleet -o m").starts_with("700 RPCs in"));
+    assert!(folder.run("model fleet -o m").contains("\n700 RPCs in"));
     assert!(
         folder
             .run("model fleet --digests -o m")
-            .starts_with("700 RPCs (from 700 digests)")
+            .contains("\n700 RPCs (from 700 digests)")
     );
     for (line, cause) in [
         (

@@ -167,7 +167,7 @@ fn throttling_is_blamed_only_for_the_time_in_which_it_happened() {
     record(&folder, 0, |secs| 80 * secs.min(50) as u64);
     record(&folder, 7_200, |_| 3_600_000);
     let hint = |options: &str| {
-        let summary = folder.run(&format!("model 0.rpcs 7200.rpcs -o m{options}"));
+        let summary = folder.run(&format!("model 0.rpcs 7200.rpcs -o m --all-blobs{options}"));
         Some(summary.split_once("throttling can account for ")?.1[..3].to_owned())
     };
     assert_eq!(

@@ -4,6 +4,7 @@
 
 mod browser;
 mod causal;
+mod causes;
 mod compare;
 mod digests;
 mod explain;

@@ -182,7 +182,7 @@ fn a_proxy_that_awaits_its_upstream_is_said_to() {
         .unwrap();
     }
     folder.write("t.csv", text);
-    let summary = folder.run("model t.csv -o m");
+    let summary = folder.run("model t.csv -o m --all-blobs");
     assert!(
         summary.contains("own outbound RPCs can account for 80% of that time"),
         "{summary}"

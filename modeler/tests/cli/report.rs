@@ -91,9 +91,10 @@ fn a_models_report_draws_every_figure_links_its_plots_and_keeps_names_as_text() 
     browser.open(&folder.path("m/report.html"), 1366, "light");
 
     let cards = browser.eval("[...document.querySelectorAll('.card')].map((card) => [card.innerText, card.getBoundingClientRect().bottom])");
+    let model = folder.json("m/model.json");
     assert_eq!(
         cards.as_array().unwrap().len(),
-        shares(&folder.json("m/model.json")).len()
+        model["findings"].as_array().unwrap().len() + shares(&model).len()
     );
     let shaped = cards
         .as_array()
@@ -102,7 +103,7 @@ fn a_models_report_draws_every_figure_links_its_plots_and_keeps_names_as_text() 
         .find(|card| card[0].as_str().unwrap().contains(HOSTILE))
         .unwrap();
     assert!(
-        shaped[0].as_str().unwrap().contains("rate-limiter") && shaped[1].as_f64() < Some(800.0),
+        shaped[0].as_str().unwrap().contains("shaper") && shaped[1].as_f64() < Some(800.0),
         "{shaped}"
     );
 
@@ -160,7 +161,7 @@ fn a_models_report_draws_every_figure_links_its_plots_and_keeps_names_as_text() 
 
     // A blob has its card's colour in every chart, in either theme.
     let is_one_colour = "(() => {
-        const card = getComputedStyle(document.querySelector('.card')).boxShadow.match(/rgb\\(.*?\\)/)[0];
+        const card = getComputedStyle(document.querySelector('#part-2 .card')).boxShadow.match(/rgb\\(.*?\\)/)[0];
         const point = linked.querySelector('.point');
         return linked.dataset.state == 'drawn' && getComputedStyle(point).fill == card;
     })()";

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use super::{
     farewell::Closure,
     flow::Flow,
-    handshake::Handshake,
+    handshake::{Handshake, ListenQueue},
     incoming::Incoming,
     ledger::Ledger,
     opening::Opening,
     outgoing::Outgoing,
     path::{Path, Trust},
     shape::{self, Security},
+    thread::Thread,
     turn::Turn,
 };
 use crate::{
+    clue::Clue,
     event::{Endpoints, Event, EventKind, Owner, Sampling, Segment, SocketState, TcpFlags},
     record::{Flags, Record, Role},
     stitch::Stitcher,
@@ -128,6 +130,24 @@ impl Connection {
         }
         if event.follows_loss {
             self.flag_loss();
+        }
+    }
+
+    pub fn consider(&mut self, clue: Clue<'_>) {
+        match (clue, &mut self.flow) {
+            (Clue::ListenQueue { backlog, was_full }, _) => {
+                self.handshake.listen_queue = Some(ListenQueue { backlog, was_full });
+            }
+            (_, None) => {}
+            (Clue::SendBuffer(bytes), Some(flow)) => flow.history.send_buffer = Some(bytes),
+            (Clue::Device(name), Some(flow)) => flow.history.device = Some(name),
+            (Clue::Unread(time), Some(flow)) => {
+                (flow.thread.unread, flow.thread.worked) = (Some(*time), None);
+            }
+            (Clue::Worked(time), Some(flow)) => {
+                let is_responding = flow.is_sending();
+                flow.thread.note_work(time, is_responding);
+            }
         }
     }
 
@@ -532,6 +552,10 @@ impl Connection {
         self.opening.open_turn(sampling.turn);
         let flow = self.flow.as_mut()?;
         flow.outgoing.window_filled = false;
+        flow.thread = Thread {
+            is_unaccepted: self.handshake.unaccepted && sampling.turn == 0,
+            ..Thread::default()
+        };
         Some(flow.turn.insert(turn))
     }
 

@@ -234,6 +234,7 @@ impl Connection {
     pub(super) fn settle(&mut self, output: &mut Output) {
         if let Some(flow) = &mut self.flow {
             flow.outgoing.flight.shrink();
+            flow.outgoing.drops.settle(flow.outgoing.mss);
             if let Some(ledger) = flow.turn.as_mut().and_then(|turn| turn.ledger.take()) {
                 output.spare_ledger = Some(ledger);
             }

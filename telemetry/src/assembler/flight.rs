@@ -17,6 +17,8 @@ struct InFlight {
     left_at: Instant,
     /// Its ACK will answer exactly one transmission (Karn's rule).
     timed: bool,
+    /// The size of its packets, as last sent.
+    packet_len: u32,
 }
 
 /// The newest data that an ACK covers.
@@ -35,7 +37,7 @@ pub(super) struct Flight {
 }
 
 impl Flight {
-    pub fn push(&mut self, end: Position, at: Instant, timed: bool) {
+    pub fn push(&mut self, end: Position, packet_len: u32, at: Instant, timed: bool) {
         let full = self.segments.len() >= MAX_SEGMENTS;
         if full {
             self.segments.pop_back();
@@ -44,15 +46,16 @@ impl Flight {
             end,
             left_at: at,
             timed: timed && !full,
+            packet_len,
         });
     }
 
-    pub fn resent(&mut self, start: Position, end: Position) {
+    pub fn resent(&mut self, start: Position, end: Position, mss: u32) {
         let first = self
             .segments
             .partition_point(|segment| segment.end <= start);
         for segment in self.segments.range_mut(first..) {
-            segment.timed = false;
+            (segment.timed, segment.packet_len) = (false, segment.packet_len.min(mss));
             if segment.end >= end {
                 break;
             }
@@ -81,6 +84,23 @@ impl Flight {
             }
             _ => {}
         }
+    }
+
+    /// The largest packet of those that start before `ack`.
+    pub fn largest_before(&self, ack: Position) -> u32 {
+        let covered = self.segments.partition_point(|segment| segment.end < ack);
+        let segments = self.segments.iter().take(covered + 1);
+        segments
+            .map(|segment| segment.packet_len)
+            .max()
+            .unwrap_or_default()
+    }
+
+    /// Each segment's end, and when it left.
+    pub fn segments(&self) -> impl Iterator<Item = (Position, Instant)> {
+        self.segments
+            .iter()
+            .map(|segment| (segment.end, segment.left_at))
     }
 
     /// Drops what `ack` covers. Gives nothing if any of that was sent twice.

@@ -5,11 +5,13 @@
 //! is charged in one go when the next thing arrives.
 
 use super::{
+    faults::History,
     incoming::Incoming,
     ledger::{Counters, Ledger},
     outgoing::{Outgoing, Standing},
     path::{ACK_TIMER, Path},
     repair::Repair,
+    thread::Thread,
     turn::Turn,
     wait::{Ending, Holder, Interval, Verdict},
 };
@@ -31,6 +33,8 @@ pub(super) struct Flow {
     /// The latest that the kernel has said. A capture has none.
     pub socket: Option<SocketState>,
     pub turn: Option<Turn>,
+    pub history: History,
+    pub thread: Thread,
     /// An ACK has come since the last new data went out.
     acked_since_send: bool,
 }
@@ -43,6 +47,8 @@ impl Flow {
             incoming,
             socket: None,
             turn: None,
+            history: History::default(),
+            thread: Thread::default(),
             acked_since_send: false,
         }
     }
@@ -126,7 +132,18 @@ impl Flow {
             socket: self.socket.as_ref(),
         };
         let verdict = interval.judge();
+        let held = verdict
+            .first()
+            .map(|(constraint, holder)| (constraint, holder, ledger.charged(phase, constraint)));
         let waited = ledger.apply(phase, verdict, now);
+        let held = held.map(|(constraint, holder, before)| {
+            (
+                constraint,
+                holder,
+                ledger.charged(phase, constraint) - before,
+            )
+        });
+        let mut pause = None;
         if before.unsent > 0 {
             ledger.scalars.in_tcp_queue += waited;
         }
@@ -143,7 +160,11 @@ impl Flow {
         let held_by_qdisc = self.outgoing.on_wire < self.outgoing.sent;
         if resumes && before.unsent == 0 && !before.writing && !held_by_qdisc {
             let has_unread = self.role == Role::Server && self.incoming.has_unread();
-            ledger.resume(phase, interval.cause_of_pause(has_unread), now);
+            let (constraint, holder) = interval.cause_of_pause(has_unread);
+            pause = Some((constraint, holder, ledger.resume(phase, constraint, now)));
+        }
+        for (constraint, holder, waited) in held.into_iter().chain(pause) {
+            self.claim_wait(before, (constraint, holder), waited, path, now);
         }
         if let Verdict::Waited(constraint, Holder::Qdisc | Holder::PeerWindow)
         | Verdict::Overdue {
@@ -174,6 +195,7 @@ impl Flow {
     pub fn send(&mut self, end: Position, len: u32, path: &Path, now: Instant) {
         let before = self.outgoing.standing();
         self.charge_sender(&before, Ending::Other, true, path, now);
+        self.look_at_send(len, now);
         if self.socket.is_none()
             || before
                 .window_room
@@ -257,6 +279,10 @@ impl Flow {
             );
         }
         self.acked_since_send |= ack.is_some();
+        if ack.is_some_and(|ack| ack.by_timer) && segment.len == 0 {
+            let due_back = before.newest_left_at.zip(path.recent(now));
+            self.history.held_ack = due_back.map(|(left_at, rtt)| (now, now - (left_at + rtt)));
+        }
         if let Some(repair) = self.outgoing.disprove_repair(segment) {
             self.excuse(repair, path);
         }
@@ -295,6 +321,9 @@ impl Flow {
     pub fn sent_bare_ack(&mut self, now: Instant) {
         let waited = now - self.incoming.arrived_at;
         let is_tail = self.incoming.ended_short(self.outgoing.mss) && waited >= ACK_TIMER;
+        if is_tail && self.incoming.owes_ack {
+            self.history.own_held_ack = Some(now);
+        }
         let counts = self.role == Role::Client && self.incoming.owes_ack && !is_tail;
         if let Some(ledger) = self.ledger().filter(|_| counts) {
             ledger.client_delay.add_span(waited);
@@ -310,9 +339,8 @@ impl Flow {
             Role::Server => Phase::Request,
             Role::Client => Phase::Response,
         };
-        if let Some(ledger) = self.ledger() {
-            ledger.charge(phase, cause, now);
-        }
+        let waited = self.ledger().map(|ledger| ledger.charge(phase, cause, now));
+        self.claim_gap(cause, waited.unwrap_or_default(), path, now);
     }
 
     /// Charges the wait for the response to begin, up to `now`.
@@ -327,15 +355,28 @@ impl Flow {
             (Some(_), _) if self.incoming.has_unread() => now,
             (Some(_), _) => Instant::default(),
         };
-        let role = self.role;
-        let Some(ledger) = self.ledger() else { return };
-        match role {
-            Role::Client => ledger.charge(Phase::Service, Constraint::RemoteHost, now),
-            Role::Server => {
-                ledger.charge(Phase::Service, Constraint::LocalHost, unread_until.min(now));
-                ledger.charge(Phase::Service, Constraint::Application, now)
-            }
+        let Some(ledger) = self
+            .turn
+            .as_mut()
+            .and_then(|turn| turn.ledger.as_deref_mut())
+        else {
+            return;
         };
+        if self.role == Role::Client {
+            ledger.charge(Phase::Service, Constraint::RemoteHost, now);
+            return;
+        }
+        let unread = ledger.charge(Phase::Service, Constraint::LocalHost, unread_until.min(now));
+        let working = ledger.charge(Phase::Service, Constraint::Application, now);
+        // A thread that answers with some of the request still unread has been at work on it.
+        let read_in_part = match self.thread.unread.filter(|_| unread_until >= now) {
+            Some(time) => unread - time.total(),
+            None => Span::ZERO,
+        };
+        self.thread
+            .claim_unread(unread - read_in_part, &mut ledger.claims);
+        self.thread
+            .claim_work(working + read_in_part, &mut ledger.claims);
     }
 
     /// Charges whatever the turn is waiting for, up to `now`.
@@ -346,6 +387,9 @@ impl Flow {
                 self.charge_sender(&self.outgoing.standing(), Ending::Other, false, path, now);
             }
             (Role::Client, true) => self.charge_receiver(self.incoming.received, path, now),
+            (Role::Server, false) if self.incoming.has_hole() => {
+                self.charge_receiver(self.incoming.received, path, now);
+            }
             (_, false) => self.charge_service(path, now),
         }
     }

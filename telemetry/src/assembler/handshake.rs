@@ -3,6 +3,7 @@
 use super::{outgoing::USUAL_MSS, path::Path};
 use crate::{
     budget::{Constraint, Waits, is_queue},
+    cause::{Cause, Evidence, word},
     event::Segment,
     record::Role,
     units::{Instant, Seq, Span},
@@ -29,8 +30,15 @@ impl Syn {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ListenQueue {
+    pub backlog: u32,
+    pub was_full: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Handshake {
+    pub listen_queue: Option<ListenQueue>,
     pub sent: Option<Syn>,
     pub received: Option<Syn>,
     pub established_at: Option<Instant>,
@@ -114,6 +122,21 @@ impl Handshake {
                 .saturating_sub(waits.total_us()),
         );
         Some((first.at, waits))
+    }
+
+    /// Why a SYN had to be sent again.
+    pub fn cause_of_repeats(&self, role: Role) -> Evidence {
+        let overflow = Evidence::at(Role::Server, Cause::AcceptQueue).word(word::OVERFLOW);
+        let lost = Evidence::at(Role::Client, Cause::SynLoss);
+        let was_ignored = |syn: Syn| self.sent.is_none_or(|answer| answer.at >= syn.last_at);
+        match (role, self.listen_queue) {
+            (Role::Client, _) => lost,
+            (_, Some(queue)) if queue.was_full => overflow.value(Some(queue.backlog)),
+            (_, Some(_)) => lost.word(word::SYN_ACK),
+            // A capture sees a SYN before the host's firewall does, so it cannot tell that from a full queue.
+            (_, None) if self.received.is_some_and(was_ignored) => lost,
+            (_, None) => lost.word(word::SYN_ACK),
+        }
     }
 
     /// From this host's SYN to the end of the handshake.

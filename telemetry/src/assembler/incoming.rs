@@ -1,6 +1,6 @@
 //! The direction in which this host receives.
 
-use super::{outgoing::USUAL_MSS, path::Path};
+use super::{faults::Windows, outgoing::USUAL_MSS, path::Path};
 use crate::{
     budget::Constraint,
     event::{Segment, SocketState},
@@ -29,6 +29,10 @@ pub(super) struct Incoming {
     /// This host's window has been full at some time since the last arrival.
     window_filled: bool,
     last_len: u32,
+    pub largest_segment: u32,
+    /// The size that the current hole had when it appeared.
+    hole_len: u64,
+    pub windows: Windows,
 }
 
 impl Incoming {
@@ -45,6 +49,9 @@ impl Incoming {
             window_edge: None,
             window_filled: false,
             last_len: 0,
+            largest_segment: 0,
+            hole_len: 0,
+            windows: Windows::default(),
         }
     }
 
@@ -63,6 +70,11 @@ impl Incoming {
         self.received < self.highest
     }
 
+    /// Whether a full segment's worth is missing, and none has ever come.
+    pub fn lacks_larger_segment(&self, mss: u32) -> bool {
+        self.has_hole() && self.hole_len >= mss.into() && self.largest_segment < mss
+    }
+
     pub fn has_unread(&self) -> bool {
         self.read < self.received
     }
@@ -70,11 +82,14 @@ impl Incoming {
     pub fn arrive(&mut self, start: Position, end: Position, now: Instant) {
         if start <= self.received {
             self.received = end;
+        } else if !self.has_hole() {
+            self.hole_len = start - self.received;
         }
         self.highest = self.highest.max(end);
         self.arrived_at = now;
         self.owes_ack = true;
         self.last_len = (end - start) as u32;
+        self.largest_segment = self.largest_segment.max(self.last_len);
         self.window_filled = self.window_is_full();
     }
 
@@ -94,6 +109,7 @@ impl Incoming {
             .window
             .map(|window| self.locate(segment.ack) + window);
         self.window_filled |= self.window_is_full();
+        self.windows.note(segment.window);
     }
 
     /// Whether the sender may have more, and no room to send it.

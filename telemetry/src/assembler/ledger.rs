@@ -1,6 +1,7 @@
 //! The running account of one row: its time budget and its metrics.
 
 use super::{
+    claims::Claims,
     samples::Samples,
     wait::{Holder, Verdict},
 };
@@ -38,6 +39,7 @@ pub(super) struct Ledger {
     pub server_delay: Samples,
     pub client_delay: Samples,
     pub scalars: Scalars,
+    pub claims: Claims,
 }
 
 /// The metrics that are a single number.
@@ -89,6 +91,7 @@ impl Ledger {
         (self.blocked, self.loss_before_repair) = (Span::ZERO, None);
         (self.last_pause, self.rest) = (None, None);
         self.scalars = Scalars::default();
+        self.claims.clear();
     }
 
     /// Charges the time that is still open, up to `until`. Gives its length.
@@ -145,8 +148,8 @@ impl Ledger {
         }
     }
 
-    /// The sender has more after all: its pause is charged to `cause`.
-    pub fn resume(&mut self, phase: Phase, cause: Constraint, now: Instant) {
+    /// The sender has more after all: its pause is charged to `cause`. Gives the pause.
+    pub fn resume(&mut self, phase: Phase, cause: Constraint, now: Instant) -> Span {
         let unproven = std::mem::take(&mut self.unproven);
         // Had the ACKs been prompt, the sender would still have had nothing to send.
         let late = std::mem::take(&mut self.last_lateness);
@@ -161,6 +164,7 @@ impl Ledger {
         }
         self.scalars.late_ack = None;
         self.last_pause = Some((cause, waited));
+        waited
     }
 
     /// What followed a client's latest pause was no part of its request, so it had been waiting for the server.
@@ -262,6 +266,11 @@ impl Ledger {
         *charged = *charged - span;
         self.charged_until = Instant(self.charged_until.0 - span.0);
         self.scalars.late_ack = Some(self.scalars.late_ack.unwrap_or_default() + span);
+    }
+
+    /// What has been charged to one constraint in one phase.
+    pub fn charged(&self, phase: Phase, constraint: Constraint) -> Span {
+        self.spans[phase as usize][constraint as usize]
     }
 
     pub fn budget(&self) -> Budget {

@@ -8,9 +8,13 @@
 //! Memory is bounded per connection, and the number of connections is too.
 //! Events must be in order within a connection; between connections any order will do.
 
+mod black_hole;
+mod claims;
 mod connection;
+mod drops;
 mod ending;
 mod farewell;
+mod faults;
 mod flight;
 mod floor;
 mod flow;
@@ -25,6 +29,7 @@ mod repair;
 mod rows;
 mod samples;
 mod shape;
+mod thread;
 mod turn;
 mod wait;
 
@@ -44,6 +49,7 @@ use self::{
     path::{Destination, Path},
 };
 use crate::{
+    clue::Clue,
     event::{Endpoints, Event, EventKind, Owner},
     record::Record,
     units::{Instant, Span},
@@ -121,6 +127,13 @@ impl Assembler {
             }
             (Entry::Vacant(_), EventKind::Open(_)) => self.overflow.connections += 1,
             (Entry::Vacant(_), _) => self.overflow.events += 1,
+        }
+    }
+
+    /// Takes in what the host knows of why a connection's RPC waits.
+    pub fn consider(&mut self, connection: u64, clue: Clue<'_>) {
+        if let Some(connection) = self.connections.get_mut(&connection) {
+            connection.consider(clue);
         }
     }
 

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     budget::{Constraint, Waits},
+    cause::{Cause, Causes, Evidence},
     record::{Flags, Outcome, Record, Role},
     units::{Instant, Span},
 };
@@ -73,6 +74,24 @@ pub(super) struct Row {
     pub may_continue: bool,
 }
 
+/// The handshake: when it started, what it waited for, and why it was repeated if it was.
+pub(super) struct Connect {
+    pub start_us: i64,
+    pub waits: Waits,
+    pub repeats: Evidence,
+}
+
+impl Connect {
+    fn claim(&self) -> Causes {
+        // A full listen queue drops the handshake's last ACK too, which looks like a long round trip.
+        let micros = match self.repeats.cause {
+            Cause::AcceptQueue => self.waits.total_us(),
+            _ => self.waits[Constraint::Loss],
+        };
+        Causes::only(self.repeats.cause, micros)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Opening {
     port: Rc<Cell<Port>>,
@@ -88,6 +107,8 @@ struct Turns {
     times: Vec<(i64, Waits)>,
     /// When the connect started, and what it waited for.
     connect: Option<(i64, Waits)>,
+    /// The causes of the connect, and then of each exchange, with the evidence of the largest.
+    causes: Vec<(Causes, Option<Evidence>)>,
     is_mid_write: bool,
     has_read: bool,
     reads_records: bool,
@@ -237,16 +258,25 @@ impl Opening {
         self.port.set(Port { tickets, ..port });
     }
 
-    /// Holds a row of the current turn. `connect` gives the handshake's start and waits.
-    pub fn hold(&mut self, row: Row, connect: impl FnOnce() -> Option<(i64, Waits)>, now: Instant) {
+    /// Holds a row of the current turn.
+    pub fn hold(&mut self, row: Row, connect: impl FnOnce() -> Option<Connect>, now: Instant) {
         let Some(turns) = &mut self.turns else { return };
         let index = turns.exchanges.len().saturating_sub(1);
         if let Some(exchange) = turns.exchanges.last_mut() {
             exchange.response += row.record.response_bytes;
         }
         if turns.times.is_empty() {
-            turns.connect = connect();
+            let connect = connect();
+            turns.connect = connect
+                .as_ref()
+                .map(|connect| (connect.start_us, connect.waits));
+            let causes = connect.map(|connect| (connect.claim(), Some(connect.repeats)));
+            turns.causes.push(causes.unwrap_or_default());
         }
+        turns.causes.resize(index + 2, Default::default());
+        let (causes, evidence) = &mut turns.causes[index + 1];
+        *causes += &row.record.causes;
+        *evidence = evidence.or(row.record.evidence);
         turns
             .times
             .resize(index + 1, (row.record.start_us, Waits::default()));
@@ -338,7 +368,21 @@ impl Turns {
         } else if index <= setup_turns && record.piece == 0 && !record.flags.contains(Flags::SETUP)
         {
             record.setup = self.waits_before(index, record.endpoints.role);
+            self.add_setup_causes(index, record);
         }
+    }
+
+    fn add_setup_causes(&self, index: usize, record: &mut Record) {
+        let (earlier, own) = (&self.causes[..=index], (record.causes, record.evidence));
+        let mut claims = Causes::default();
+        earlier.iter().for_each(|(causes, _)| claims += causes);
+        record.causes += &Causes::of_setup(record.setup, &mut claims);
+        let leading = record.causes.leading();
+        let steps = earlier.iter().chain([&own]);
+        let telling = steps
+            .filter(|(_, evidence)| evidence.is_some_and(|evidence| evidence.cause == leading));
+        let longest = telling.max_by_key(|(causes, _)| causes[leading]);
+        record.evidence = longest.and_then(|&(_, evidence)| evidence);
     }
 
     /// The connect and the turns before `index`, with the client's own work between them.

@@ -2,6 +2,9 @@
 //! what each ACK says about the path.
 
 use super::{
+    black_hole::BlackHole,
+    drops::Drops,
+    faults::Windows,
     flight::Flight,
     pace::Pace,
     path::{Path, Trust},
@@ -64,6 +67,9 @@ pub(super) struct Outgoing {
     pub window_filled: bool,
     /// The last new segment was short, as the end of a write is.
     pub ended_short: bool,
+    windows: Windows,
+    pub black_hole: BlackHole,
+    pub drops: Drops,
 }
 
 /// What an ACK of new data showed.
@@ -90,6 +96,7 @@ pub(super) struct Standing {
     pub newest_left_at: Option<Instant>,
     /// When the next ACK is due, if ACKs keep their pace.
     pub next_ack_at: Instant,
+    pub windows: Windows,
 }
 
 impl Outgoing {
@@ -123,6 +130,9 @@ impl Outgoing {
             backed_up_since: None,
             window_filled: false,
             ended_short: false,
+            windows: Windows::default(),
+            black_hole: BlackHole::default(),
+            drops: Drops::default(),
         }
     }
 
@@ -143,6 +153,7 @@ impl Outgoing {
             oldest_left_at: self.flight.oldest(),
             newest_left_at: self.flight.newest(),
             next_ack_at: self.progress_at + self.ack_spacing,
+            windows: self.windows,
         }
     }
 
@@ -232,7 +243,7 @@ impl Outgoing {
 
     /// Accounts for data that was sent unseen.
     pub fn assume_sent(&mut self, end: Position, now: Instant) {
-        self.flight.push(end, now, false);
+        self.flight.push(end, self.mss, now, false);
         (self.sent, self.on_wire) = (end, end);
         self.written = self.written.max(end);
         self.writing = false;
@@ -242,7 +253,10 @@ impl Outgoing {
         if self.acked == self.sent {
             self.backed_up_since = None;
         }
-        self.flight.push(end, now, true);
+        self.flight.push(end, len.min(self.mss), now, true);
+        if self.drops.is_watching() {
+            self.drops.note_sent((self.sent, end), self.mss, now);
+        }
         self.last_sent_at = now;
         self.sent = end;
         self.written = self.written.max(end);
@@ -258,7 +272,20 @@ impl Outgoing {
     }
 
     pub fn resend(&mut self, start: Position, end: Position, now: Instant) {
-        self.flight.resent(start, end);
+        let packet_len = (end - start).min(self.mss.into()) as u32;
+        if start == self.acked {
+            self.black_hole
+                .note_resend(start, packet_len, self.flight.has_holes());
+        }
+        if !self.drops.is_watching() {
+            let mut start = self.acked;
+            for (end, left_at) in self.flight.segments() {
+                self.drops
+                    .note_sent((std::mem::replace(&mut start, end), end), self.mss, left_at);
+            }
+        }
+        self.drops.note_resent((start, end), self.mss, now);
+        self.flight.resent(start, end, packet_len);
         self.lost_at = Some(now);
         self.repair
             .iter_mut()
@@ -297,6 +324,8 @@ impl Outgoing {
         let newly_acked = ack - self.acked;
         let squeezed = self.is_squeezed(now);
         self.window_edge = segment.window.map(|window| ack + window);
+        self.windows.note(segment.window);
+        self.black_hole.note_peer();
         self.note_window();
         for &(start, end) in segment.options.sack() {
             let (start, end) = (self.locate(start).max(ack), self.locate(end).min(self.sent));
@@ -366,6 +395,7 @@ impl Outgoing {
         } else {
             Span::ZERO
         };
+        self.black_hole.note_passed(self.flight.largest_before(ack));
         self.acked = ack;
         self.progress_at = now;
     }

@@ -4,12 +4,13 @@ use super::{
     connection::{Connection, OVERLAP_SCORE, Output},
     flow::Flow,
     ledger::{Ledger, micros},
-    opening::Row,
+    opening::{Connect, Row},
     path::Path,
     shape::Sequel,
 };
 use crate::{
     budget::{Budget, Constraint, Phase, Waits},
+    cause::{Cause, Causes},
     record::{Flags, Kind, Metrics, Outcome, Record, Role},
     units::{Instant, Position, Seq},
 };
@@ -115,7 +116,11 @@ impl Connection {
         }
         let connect = || {
             let (start, waits) = self.handshake.waits(self.endpoints.role, &self.path)?;
-            Some((output.unix_us(start), waits))
+            Some(Connect {
+                start_us: output.unix_us(start),
+                waits,
+                repeats: self.handshake.cause_of_repeats(self.endpoints.role),
+            })
         };
         self.opening.hold(row, connect, self.now);
     }
@@ -138,6 +143,7 @@ impl Connection {
     ) -> Option<Row> {
         let flow = self.flow.as_mut()?;
         let (start, budget, mut metrics) = flow.measure(ending.outcome, &self.path, self.now)?;
+        let (causes, evidence) = flow.causes(&budget, &self.path, self.now);
         let congestion_control = flow.socket.map(|socket| socket.congestion_control);
         let turn = flow.turn.as_mut()?;
         let (request_bytes, response_bytes) =
@@ -180,6 +186,8 @@ impl Connection {
             flags,
             weight,
             congestion_control,
+            causes,
+            evidence,
             metrics,
             ..self.bare_record(start, budget, output)
         };
@@ -204,7 +212,13 @@ impl Connection {
         ledger.restart(syn.at);
         ledger.charge(Phase::Request, cause, self.now);
         let gave_up = outcome != Outcome::Open && self.closure.reset_by != Some(Role::Server);
+        let budget = ledger.budget();
+        let evidence = Some(self.handshake.cause_of_repeats(self.endpoints.role))
+            .filter(|_| syn.is_repeated());
+        let cause = evidence.map_or(Cause::Unknown, |evidence| evidence.cause);
         let record = Record {
+            causes: Causes::only(cause, budget.duration_us()),
+            evidence,
             request_seq: syn.data_seq,
             outcome,
             flags: if gave_up {
@@ -212,7 +226,7 @@ impl Connection {
             } else {
                 Flags::empty()
             },
-            ..self.bare_record(syn.at, ledger.budget(), output)
+            ..self.bare_record(syn.at, budget, output)
         };
         let may_continue = false;
         self.emit(
@@ -245,6 +259,8 @@ impl Connection {
             congestion_control: None,
             budget,
             setup: Waits::default(),
+            causes: Causes::default(),
+            evidence: None,
             metrics: Metrics::default(),
         }
     }

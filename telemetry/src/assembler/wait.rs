@@ -21,7 +21,7 @@ const PACER_SLACK: Span = Span::millis(1);
 const NEAR_PACING_LIMIT: f64 = 0.7;
 
 /// BBR's own window is twice what it sends in a round trip, or 1.6 times while it probes.
-const FILLS_WINDOW: f64 = 0.7;
+pub(super) const FILLS_WINDOW: f64 = 0.7;
 
 /// How long a loss or a queue goes on explaining a window or a pacing rate:
 /// this, or [`MEMORY_ROUND_TRIPS`] if that is longer.
@@ -79,6 +79,20 @@ pub(super) enum Verdict {
     },
     /// A later event will tell.
     Undecided,
+}
+
+impl Verdict {
+    /// What the interval's first part is charged to, unless that is a path's doing.
+    pub fn first(self) -> Option<(Constraint, Holder)> {
+        match self {
+            Self::Waited(constraint, holder)
+            | Self::Stalled {
+                constraint, holder, ..
+            } => Some((constraint, holder)),
+            Self::Overdue { constraint, .. } => Some((constraint, Holder::Pacing)),
+            Self::InFlight { .. } | Self::Undecided => None,
+        }
+    }
 }
 
 pub(super) struct Interval<'a> {
@@ -295,17 +309,23 @@ impl Interval<'_> {
     }
 
     /// Why a sender that seemed to have finished had not, now that it goes on.
-    pub fn cause_of_pause(&self, has_unread: bool) -> Constraint {
-        match self.socket {
-            Some(_) if has_unread || self.send_buffer_full() => Constraint::LocalHost,
+    pub fn cause_of_pause(&self, has_unread: bool) -> (Constraint, Holder) {
+        let constraint = match self.socket {
+            Some(_) if self.send_buffer_full() => {
+                return (Constraint::LocalHost, Holder::SendBuffer);
+            }
+            Some(_) if has_unread => Constraint::LocalHost,
             Some(_) => Constraint::Application,
             // A capture shows no writes, so it goes by the shape of the traffic.
-            None if self.outgoing.window_filled => Constraint::RemoteHost,
+            None if self.outgoing.window_filled => {
+                return (Constraint::RemoteHost, Holder::PeerWindow);
+            }
             None if self.outgoing.ended_short => Constraint::Application,
             None if self.path_is_full() => Constraint::Bandwidth,
             None if self.to - self.outgoing.progress_at < ACK_CLOCKED => self.small_window(),
             None => Constraint::Unknown,
-        }
+        };
+        (constraint, Holder::Other)
     }
 
     fn path_is_full(&self) -> bool {

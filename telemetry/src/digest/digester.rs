@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{Digest, FIXED, Layout, MINUTE_US, OTHER, TDigest, is_setup};
+use super::{Digest, FIXED, Layout, MINUTE_US, OTHER, TDigest, is_part};
 use crate::{
     budget::Constraint,
     file::Origin,
@@ -257,7 +257,7 @@ impl<'a> Source<'a> {
                         table
                             .column(name)
                             .or_else(|| table.column(super::stand_in(name)?)),
-                        is_setup(name),
+                        is_part(name),
                     )
                 })
                 .collect(),

@@ -21,6 +21,7 @@ pub use self::{
 };
 use crate::{
     budget::Constraint,
+    cause::Cause,
     schema::{self, Purpose},
     table::{Column, Table},
 };
@@ -61,15 +62,20 @@ pub struct Layout {
 impl Layout {
     /// Groups by these as well as by host, role, size class, kind, outcome and flags.
     /// It digests every delay, rate and volume: of those with a spread within one
-    /// RPC, the median. The parts of the set-up are digested where they are not zero.
+    /// RPC, the median. The parts of the set-up and the causes are digested where they are not zero.
     pub fn by<'a>(categories: impl IntoIterator<Item = &'a str>) -> Self {
         let specs = schema::columns().iter();
         let metrics = specs.filter(|spec| spec.about.is_digested && spec.is_main());
         let metrics = metrics.map(|spec| spec.name.as_str());
         let setup = Constraint::ALL.map(Constraint::setup_column);
+        let causes = Cause::ALL.map(Cause::column);
         let layout = Self {
             categories: FIXED.map(str::to_owned).into(),
-            metrics: metrics.map(str::to_owned).chain(setup).collect(),
+            metrics: metrics
+                .map(str::to_owned)
+                .chain(setup)
+                .chain(causes)
+                .collect(),
         };
         layout.and_by(categories)
     }
@@ -121,7 +127,8 @@ pub struct Digest {
     pub metrics: Vec<TDigest>,
 }
 
-fn is_setup(metric: &str) -> bool {
+/// Whether it is a part of the latency, and so mostly zero.
+fn is_part(metric: &str) -> bool {
     schema::column(metric).is_some_and(|spec| spec.purpose == Purpose::Budget)
 }
 
@@ -161,8 +168,19 @@ pub fn tabulate(layout: &Layout, digests: &[Digest], percentiles: &[u8]) -> Tabl
         let mean = floats(&|digest| Some(digest.budget_us[index] / digest.weight));
         table.set(&constraint.column(), mean);
     }
+    let causes = Cause::ALL.map(|cause| layout.metric(&cause.column()));
+    if causes.iter().any(Option::is_some) {
+        let leading = |digest: &Digest| {
+            let sums = causes.map(|index| index.map_or(0.0, |index| digest.metrics[index].sum()));
+            Some(Cause::leading(&sums).name())
+        };
+        table.set(
+            schema::CAUSE,
+            Column::Text(digests.iter().map(leading).collect()),
+        );
+    }
     for (index, name) in layout.metrics.iter().enumerate() {
-        if is_setup(name) {
+        if is_part(name) {
             table.set(
                 name,
                 floats(&|digest| Some(digest.metrics[index].sum() / digest.weight)),

@@ -12,6 +12,7 @@ use crate::{
         Pieces::{First, Last, Sum},
     },
     budget::{Constraint, Phase},
+    cause::Cause,
     event::Owner,
     metrics::{Getter, Visitor},
     record::{Metrics, Record, SizeClass, Summary},
@@ -70,6 +71,7 @@ pub fn columns() -> &'static [ColumnSpec] {
         Metrics::visit(&mut schema);
         schema.joined();
         schema.budget();
+        schema.causes();
         schema.0
     });
     &COLUMNS
@@ -100,6 +102,10 @@ pub const TIME_NAMES: [&str; 8] = [
 
 /// The column that says which version of the rules charged a row's time.
 pub const RULES: &str = "rules_version";
+
+/// The leading cause, and the columns of its evidence.
+pub const CAUSE: &str = "cause";
+pub const EVIDENCE: [&str; 3] = ["cause_end", "cause_subject", "cause_value"];
 
 /// Starts the names under which a joined row keeps the client's categories.
 pub const PEER_PREFIX: &str = "peer_";
@@ -215,6 +221,19 @@ impl Schema {
                     "The budget within the `request`, `service` or `response` phase.",
                     ints(move |row| Some(row.budget.in_phase(phase, constraint))));
             }
+        }
+    }
+
+    fn causes(&mut self) {
+        let [end, subject, value] = EVIDENCE;
+        self.text(CAUSE, BUDGET, "The largest of the [causes](causes.md).", |row| Some(row.causes.leading()));
+        self.text(end, BUDGET, "The end that would have to change: `server` or `client`.", |row| Some(row.leading_evidence()?.end));
+        self.text(subject, BUDGET, "What is behind that cause: a process, a system call, an address, a device, or which kind it is.", |row| row.leading_evidence()?.subject);
+        self.int(value, BUDGET, "The present value of that cause's setting.", |row| row.leading_evidence()?.value);
+        for cause in Cause::ALL {
+            self.add_in("cause_CAUSE_us", cause.column(), BUDGET.pieces(Sum),
+                "Time charged to one cause. They sum to `latency_us`.",
+                ints(move |row| Some(row.causes[cause])));
         }
     }
 }

@@ -57,12 +57,14 @@ fn absorb((whole, longest_us): &mut Folded, (piece, its_longest_us): &Folded) {
         *longest_us = *its_longest_us;
         longest = &piece.metrics;
         whole.owner.clone_from(&piece.owner);
+        whole.evidence = piece.evidence;
         (whole.dscp, whole.congestion_control) = (piece.dscp, piece.congestion_control);
     }
     whole.metrics = Metrics::stitched(&whole.metrics, &piece.metrics, longest);
     whole.request_bytes += piece.request_bytes;
     whole.response_bytes += piece.response_bytes;
     whole.budget += &piece.budget;
+    whole.causes += &piece.causes;
     whole.flags = add_flags(whole.flags, piece.flags);
     (whole.kind, whole.outcome) = (piece.kind, piece.outcome);
     whole.metrics.throughput_bps = whole

@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::add_flags;
 use crate::{
     budget::Constraint,
+    cause::Cause,
     record::{Flags, Kind, SizeClass},
     schema::{self, Pieces},
     table::{Column, Table, Value},
@@ -158,6 +159,25 @@ pub fn rederive(table: &mut Table, rows: &[usize]) {
         table.put("throughput_bps", row, throughput);
         table.put("size_class", row, Value::Text(derived.size_class.name()));
         table.put("constraint", row, Value::Text(derived.constraint.name()));
+    }
+    rederive_cause(table, rows);
+}
+
+/// A row keeps its evidence only if it keeps its leading cause.
+fn rederive_cause(table: &mut Table, rows: &[usize]) {
+    let Some(named) = table.column(schema::CAUSE) else {
+        return;
+    };
+    let columns = Cause::ALL.map(|cause| table.column(&cause.column()));
+    let change = |&row: &usize| {
+        let leading = Cause::leading(&columns.map(|column| column?.int(row)));
+        (named.text(row)? != leading.name()).then_some((row, leading))
+    };
+    for (row, cause) in Vec::from_iter(rows.iter().filter_map(change)) {
+        table.put(schema::CAUSE, row, Value::Text(cause.name()));
+        for name in schema::EVIDENCE {
+            table.put(name, row, Value::Null);
+        }
     }
 }
 

@@ -292,7 +292,7 @@ impl Ints {
         }
     }
 
-    fn set(&mut self, row: usize, value: Option<i64>) {
+    pub fn set(&mut self, row: usize, value: Option<i64>) {
         match (&mut self.0, narrow(value)) {
             (Storage::Narrow(values), Some(value)) => values[row] = value,
             _ => self.wide()[row] = value.unwrap_or(i64::MIN),

@@ -32,7 +32,7 @@ use clap::Args;
 
 pub(crate) use self::file::Source;
 use self::{findings::Judged, inventory::Inventory};
-use crate::{programs, scorecard, stack};
+use crate::{incidents, programs, scorecard, stack};
 
 macro_rules! built_in {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../experiments/", $name, ".toml")))),*] };
@@ -50,7 +50,7 @@ type Suite = (
     fn(&scorecard::Options, &Path) -> Result<()>,
 );
 
-const SUITES: [Suite; 2] = [
+const SUITES: [Suite; 4] = [
     (
         "scorecard",
         "Plants every constraint in several ways, and scores the names.",
@@ -61,6 +61,16 @@ const SUITES: [Suite; 2] = [
         "Runs nginx, gunicorn, PostgreSQL and Redis, and checks the figures against the client's clock.",
         stack::run,
     ),
+    (
+        "incidents",
+        "Plants every cause in real programs, follows the advice, and checks that it worked.",
+        incidents::run,
+    ),
+    (
+        "more-incidents",
+        "The same with other programs and strengths, which no rule was tuned on.",
+        incidents::run_held_out,
+    ),
 ];
 
 #[derive(Args)]
@@ -69,7 +79,8 @@ const SUITES: [Suite; 2] = [
   cargo xtask experiment mine.toml --repeat 3 --sweep topology.mbit=50,100,200
   cargo xtask experiment keep-alive --inventory cloudlab.toml
   cargo xtask experiment scorecard --short
-  cargo xtask experiment stack --only healthy")]
+  cargo xtask experiment stack --only healthy
+  cargo xtask experiment incidents --only nagle")]
 pub struct Options {
     /// An experiment's name, or a TOML file of your own [default: list the names]
     pub name: Option<String>,
@@ -134,7 +145,7 @@ pub fn run(options: &Options) -> Result<()> {
     );
     ensure!(
         suite.is_some() || options.scorecard == scorecard::Options::default(),
-        "--short, --only and --seed are for the scorecard and the stack"
+        "--short, --only and --seed are for the scorecard, the stack and the incidents"
     );
 
     let inventory = options

@@ -6,6 +6,7 @@
 
 mod cgroup;
 mod janitor;
+mod limits;
 mod link;
 mod node;
 mod premises;
@@ -19,6 +20,7 @@ use self::relay::Relay;
 pub use self::{
     cgroup::Cgroup,
     janitor::Janitor,
+    limits::{Limited, Limits},
     link::{Link, Port},
     node::Node,
     premises::Premises,

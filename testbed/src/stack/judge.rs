@@ -3,6 +3,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
+use narrows_telemetry::cause::Cause;
 use serde::Deserialize;
 
 use super::{
@@ -44,6 +45,12 @@ struct Model {
     failed: f64,
     latency: Latency,
     blobs: Vec<Blob>,
+    findings: Vec<Finding>,
+}
+
+#[derive(Deserialize)]
+struct Finding {
+    cause: String,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +97,7 @@ pub fn claims(scenario: Scenario, folder: &Path) -> Result<Vec<Judged>> {
 
     let whole = model(folder, "records", &[], "model")?;
     claims.push(count("failures anywhere".to_owned(), whole.failed, failed));
+    claims.push(first_finding(scenario, &whole));
     if scenario == Scenario::Healthy {
         let servers = model(folder, "records/servers", &[], "model-of-all-servers")?;
         claims.extend([("both ends", &whole), ("the servers alone", &servers)].map(false_alarms));
@@ -114,6 +122,31 @@ fn model(folder: &Path, records: &str, options: &[&str], out: &str) -> Result<Mo
     let summary = programs::complaining(narrows.arg("-o").arg(&out))?;
     fs::write(out.join("summary.txt"), summary)?;
     serde_json::from_slice(&fs::read(out.join("model.json"))?).context("cannot read the model")
+}
+
+fn first_finding(scenario: Scenario, model: &Model) -> Judged {
+    let planted = match scenario {
+        Scenario::Healthy => None,
+        Scenario::SynLoss => Some(Cause::SynLoss),
+        Scenario::Backlog => Some(Cause::AcceptQueue),
+        Scenario::BlackHole => Some(Cause::Mtu),
+        Scenario::PausedReply => Some(Cause::Sleep),
+    };
+    let mut causes = model
+        .findings
+        .iter()
+        .filter_map(|finding| Cause::from_name(&finding.cause));
+    // On a busy machine the stack does wait for a CPU.
+    let found = causes.find(|&cause| cause != Cause::RunQueue);
+    let [found_name, planted_name] =
+        [found, planted].map(|cause| cause.map_or("none", Cause::name));
+    let what = "the cause that stands out, from both ends".to_owned();
+    claim(
+        what,
+        format!("{found_name} for {planted_name}"),
+        model.findings.len() as f64,
+        found == planted,
+    )
 }
 
 fn false_alarms((view, model): (&str, &Model)) -> Judged {

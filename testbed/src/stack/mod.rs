@@ -4,7 +4,7 @@
 
 mod judge;
 mod scenario;
-mod services;
+pub(crate) mod services;
 
 use std::{fs, path::Path};
 

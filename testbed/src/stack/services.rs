@@ -190,7 +190,7 @@ impl Stack {
 }
 
 /// Tries for 20 seconds.
-fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     for _ in 0..200 {
         if let Ok(value) = attempt() {
             return Ok(value);
@@ -201,7 +201,7 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 /// Debian keeps the server's programs off the `PATH`, in a folder for each version.
-fn postgres_programs() -> Result<PathBuf> {
+pub fn postgres_programs() -> Result<PathBuf> {
     let versions = fs::read_dir(Path::new("/usr/lib/postgresql"));
     let folders = versions.into_iter().flatten().flatten();
     folders

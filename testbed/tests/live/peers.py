@@ -7,11 +7,13 @@ import ctypes
 import mmap
 import os
 import resource
+import select
 import signal
 import socket
 import struct
 import sys
 import tempfile
+import threading
 import time
 
 PORT = 7000
@@ -372,6 +374,65 @@ def sockmap_client(connection):
     await_file("mapped")
     for _ in range(5):
         ask(connection, 100, 2000)
+
+
+def burning_server(connection):
+    """Prints the nanoseconds for which it ran and was runnable, by the scheduler's own count."""
+    os.sched_setaffinity(0, {0})
+    answer(connection, 100, 100)
+    await_file("attached")
+    schedstat = lambda: [int(field) for field in open("/proc/self/schedstat").read().split()[:2]]
+    answer(connection, 100, 100)
+    before = schedstat()
+    for _ in range(20):
+        take(connection, 100)
+        until = time.thread_time() + 0.03
+        while time.thread_time() < until:
+            pass
+        give(connection, 200)
+    # The count of running time is brought up to date when a thread sleeps.
+    await_close(connection)
+    print(*[now - then for now, then in zip(schedstat(), before)])
+
+
+def burning_client(connection):
+    os.sched_setaffinity(0, {1})
+    ask(connection, 100, 100)
+    open("connected", "w").close()
+    await_file("attached")
+    ask(connection, 100, 100)
+    for _ in range(20):
+        ask(connection, 100, 200)
+
+
+def sleeps_server(connection):
+    """Waits 300 ms in each way. The size of the reply says which."""
+    near, far = socket.create_connection(("127.0.0.1", PORT)), LISTENER.accept()[0]
+    lock = threading.Lock()
+
+    def later(action):
+        threading.Thread(target=lambda: (time.sleep(0.3), action())).start()
+
+    def locked():
+        lock.acquire()
+        later(lock.release)
+        lock.acquire()
+        lock.release()
+
+    def calling():
+        later(lambda: answer(far, 10, 10))
+        ask(near, 10, 10)
+
+    waits = [lambda: time.sleep(0.3), lambda: select.select([], [], [], 0.3), locked, calling]
+    for size, wait in enumerate(waits, 101):
+        take(connection, 100)
+        wait()
+        give(connection, size)
+
+
+def sleeps_client(connection):
+    for size in range(101, 105):
+        ask(connection, 100, size)
 
 
 def main():

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use narrows_telemetry::cause::Cause;
 use narrows_testbed::{
     agent::Agent,
     lab::{Lab, Link, Node},
@@ -206,6 +207,16 @@ impl Rig {
                 row.0
             );
         }
+        for row in rows.iter().filter(|row| !row.0["cause"].is_null()) {
+            let causes = Cause::ALL.map(|cause| row.int(&cause.column()));
+            assert_eq!(
+                causes.iter().sum::<i64>(),
+                row.int("latency_us"),
+                "{}",
+                row.0
+            );
+            assert_eq!(Cause::leading(&causes).name(), row.text("cause"));
+        }
         rows.sort_by(|one, other| one.text("start").cmp(other.text("start")));
         rows
     }
@@ -286,11 +297,11 @@ impl Rig {
 
     /// Starts a scenario's server, and waits until it listens.
     pub fn serve(&self, scenario: &str) -> Child {
-        let mut server = self
-            .peer(self.server(), scenario, "server")
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        self.serve_as(self.peer(self.server(), scenario, "server"))
+    }
+
+    pub fn serve_as(&self, mut command: Command) -> Child {
+        let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(server.stdout.as_mut().unwrap())
             .read_line(&mut line)

@@ -12,6 +12,8 @@ pub struct Comparison {
     /// Only the changes that are sure and large enough, here and in each blob.
     pub overall: Vec<Change>,
     pub p99_attribution: Option<Attribution>,
+    /// If latency moved: the causes that account for the change in its mean, each with the microseconds that it added.
+    pub causes: Vec<(String, f64)>,
     pub blobs: Vec<BlobChange>,
     /// Overall latency moved, and no blob moved that way: the mix of blobs did it.
     pub simpsons_paradox: bool,
@@ -34,6 +36,7 @@ pub struct Side {
     pub blob: u32,
     pub share: f64,
     pub constraint: String,
+    pub cause: String,
     #[serde(flatten)]
     pub totals: Totals,
 }

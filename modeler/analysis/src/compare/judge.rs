@@ -113,6 +113,10 @@ pub fn compare(
         p99_attribution: latency
             .filter(|_| p99_moved)
             .map(|latency| tail::attribute(data, latency.name, &timed)),
+        causes: match overall.iter().any(|change| change.statistic != "share") {
+            true => tail::by_cause(data, &timed),
+            false => Vec::new(),
+        },
         changed: !overall.is_empty() || blobs.iter().any(|blob| !blob.changes.is_empty()),
         simpsons_paradox: false,
         regression: false,
@@ -196,17 +200,21 @@ impl Judge<'_> {
         sides: &[Vec<usize>; 2],
         labels: &[Label],
     ) -> BlobChange {
-        let describe = |part: &Part| Side {
-            blob: part.blob,
-            share: part.share,
-            constraint: self
-                .data
-                .mean_shares(&part.rows)
+        let describe = |part: &Part| {
+            let (totals, shares) = (
+                self.data.totals(&part.rows),
+                self.data.mean_shares(&part.rows),
+            );
+            let constraint = shares
                 .first()
-                .map_or(Constraint::Unknown, |leader| leader.0)
-                .name()
-                .to_owned(),
-            totals: self.data.totals(&part.rows),
+                .map_or(Constraint::Unknown, |leader| leader.0);
+            Side {
+                blob: part.blob,
+                share: part.share,
+                constraint: constraint.name().to_owned(),
+                cause: totals.cause().name().to_owned(),
+                totals,
+            }
         };
         let (before, after) = (
             matched.before.as_ref().map(describe),

@@ -1,9 +1,12 @@
-//! What accounts for a change in p99: the slowest 1% of each side, by constraint and by host.
+//! What accounts for a change in p99: the slowest 1% of each side, by constraint, by cause and by host.
 
 use std::collections::BTreeMap;
 
-use narrows_data::{rows::Budgets, table::Cells};
-use narrows_telemetry::budget::Constraint;
+use narrows_data::{
+    rows::{Budgets, CauseTimes},
+    table::Cells,
+};
+use narrows_telemetry::{budget::Constraint, cause::Cause};
 use serde::Serialize;
 
 use crate::dataset::Dataset;
@@ -15,6 +18,7 @@ const NOTABLE: f64 = 0.1;
 #[derive(Debug, Default, Serialize)]
 pub struct Attribution {
     pub constraints: Vec<(String, f64)>,
+    pub causes: Vec<(String, f64)>,
     pub hosts: Vec<(String, f64)>,
 }
 
@@ -63,8 +67,38 @@ pub fn attribute(data: &Dataset<'_>, latency: &str, sides: &[Vec<usize>; 2]) -> 
     let change = means[1] - means[0];
     Attribution {
         constraints: ranked(constraints, change),
+        causes: ranked(
+            shifts(
+                data,
+                tails
+                    .map(|tail| tail.map(|(row, ..)| row).collect())
+                    .each_ref(),
+            ),
+            change,
+        ),
         hosts: ranked(hosts, change.abs()),
     }
+}
+
+/// How many microseconds each cause added to the mean latency, where that is a notable part of its change.
+pub fn by_cause(data: &Dataset<'_>, sides: &[Vec<usize>; 2]) -> Vec<(String, f64)> {
+    let shifts = shifts(data, sides.each_ref());
+    let change: f64 = shifts.values().sum();
+    let shares = ranked(shifts, change).into_iter();
+    shares
+        .map(|(cause, share)| (cause, share * change))
+        .collect()
+}
+
+/// Each cause's mean in the later rows, less its mean in the earlier.
+fn shifts(data: &Dataset<'_>, sides: [&Vec<usize>; 2]) -> BTreeMap<&'static str, f64> {
+    let [before, after] = sides.map(|rows| {
+        let weight: f64 = rows.iter().map(|&row| data.weights[row]).sum();
+        let shares = rows.iter().map(|&row| (row, data.weights[row] / weight));
+        CauseTimes::of(data.table).sums(&Vec::from_iter(shares))
+    });
+    let shift = |cause: Cause| (cause.name(), after[cause as usize] - before[cause as usize]);
+    Cause::ALL.map(shift).into()
 }
 
 fn ranked(parts: BTreeMap<&str, f64>, whole: f64) -> Vec<(String, f64)> {

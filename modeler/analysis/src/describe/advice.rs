@@ -48,25 +48,23 @@ pub fn setup_evidence(totals: &Totals) -> Option<String> {
     })
 }
 
-pub fn what_would_help(constraint: Constraint, is_client: bool, totals: &Totals) -> String {
+/// `remedy` is the advice for the leading cause.
+pub fn what_would_help(remedy: String, totals: &Totals) -> String {
     let is_fast = |latency: &Latency| latency.p50 < FAST_P50_US && latency.p99 < FAST_P99_US;
     let mostly_failed = totals.failed > 0.5 * totals.weight;
     match &totals.latency {
         Some(latency) if mostly_failed && !is_fast(latency) => {
-            format!("These RPCs failed after a wait. {}", constraint.remedy(is_client))
+            format!("These RPCs failed after a wait. {remedy}")
         }
         _ if mostly_failed => {
-            "These RPCs failed. Look at why the server refused, reset or never answered them.".to_owned()
+            "These RPCs failed. Look at why the server refused, reset or never answered them."
+                .to_owned()
         }
         Some(latency) if is_fast(latency) => "Nothing needed: these RPCs are fast.".to_owned(),
         None if totals.is_only_setup() => {
             "Nothing here: set-up counts in the latency of each connection's first RPC.".to_owned()
         }
-        _ if totals.setup_share <= MOSTLY_SETUP => constraint.remedy(is_client),
-        _ if constraint == Constraint::Loss => {
-            "Check the server's listen queue (`nstat TcpExtListenOverflows`), and then the path. Reuse connections.".to_owned()
-        }
-        _ => "Reuse connections.".to_owned(),
+        _ => remedy,
     }
 }
 

@@ -21,7 +21,7 @@ pub fn explanations(data: &Dataset<'_>, rows: &[usize]) -> Vec<String> {
         (throttled_us(data, rows), "its cgroup's CPU throttling"),
     ];
     let say = |(micros, what): (f64, &str)| {
-        (micros >= EXPLAINS * spent).then(|| {
+        (spent > 0.0 && micros >= EXPLAINS * spent).then(|| {
             format!(
                 "{what} can account for {} of that time",
                 percent((micros / spent).min(1.0))

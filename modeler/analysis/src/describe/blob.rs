@@ -1,5 +1,6 @@
 //! What is said of each blob, as `model.json` has it.
 
+use narrows_telemetry::cause::Cause;
 use serde::{Deserialize, Serialize};
 
 use super::metrics::{Contrast, Moments};
@@ -15,6 +16,9 @@ pub struct Blob {
     pub constraint: String,
     pub constraint_share: Option<f64>,
     pub runner_up: Option<(String, f64)>,
+    /// The cause that holds most of its time.
+    #[serde(default = "unknown")]
+    pub cause: String,
     /// `server` or `client`: which host "local" is.
     pub side: String,
     pub group: String,
@@ -33,6 +37,10 @@ pub struct Blob {
     pub composition: Vec<Composition>,
     /// For comparing blobs across models.
     pub moments: Moments,
+}
+
+fn unknown() -> String {
+    Cause::Unknown.name().to_owned()
 }
 
 impl Blob {

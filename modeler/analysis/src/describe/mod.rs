@@ -1,21 +1,23 @@
-//! Says what each blob is: its size, its constraint, the evidence, and who is in it.
+//! Says what each blob is: its size, its constraint and cause, the evidence, and who is in it.
 
 mod advice;
 mod application;
 mod blob;
 mod metrics;
 mod odd;
+mod remedy;
 
 use narrows_data::{
     rows::{self, Budgets, Sorts},
     table::Cells,
 };
 use narrows_mixture::distance::Empirical;
-use narrows_telemetry::budget::Constraint;
+use narrows_telemetry::{budget::Constraint, cause::Cause};
 use rayon::prelude::*;
 
 pub(crate) use self::{
     advice::{meaning_of, setup_evidence, what_would_help},
+    application::explanations,
     metrics::{Metric, Metrics, gaussian, standardised},
     odd::odd_ones,
 };
@@ -23,6 +25,7 @@ pub use self::{
     blob::{Background, Blob, Saving},
     metrics::{Contrast, Moments, family, one_per_family},
     odd::OddOne,
+    remedy::Remedy,
 };
 use crate::{
     dataset::{self, Dataset},
@@ -80,8 +83,9 @@ pub(crate) fn describe(
         let composition = data.categories.compose(rows, &others, &data.weights);
         let mut evidence = advice::evidence(data, constraint, rows, &distinguishing);
         evidence.extend(setup_evidence(&totals));
-        if constraint == Constraint::Application && !is_client {
-            evidence.extend(application::explanations(data, rows));
+        let cause = totals.cause();
+        if constraint == Constraint::Application && cause == Cause::Unknown && !is_client {
+            evidence.extend(explanations(data, rows));
         }
         Blob {
             id,
@@ -92,15 +96,16 @@ pub(crate) fn describe(
             runner_up: leading
                 .get(1)
                 .map(|&(constraint, share)| (constraint.name().to_owned(), share)),
+            cause: cause.name().to_owned(),
             side: if is_client { "client" } else { "server" }.to_owned(),
             group: group.selector.to_string(),
             meaning: meaning_of(constraint, is_client, data.columns.are_records, &totals),
             evidence,
             who: dataset::findings(&composition, others.is_empty()),
-            advice: data
-                .columns
-                .are_records
-                .then(|| what_would_help(constraint, is_client, &totals)),
+            advice: data.columns.are_records.then(|| {
+                let remedy = Remedy::of(data.table, &data.weights, rows, cause);
+                what_would_help(remedy.advice(Some("these RPCs")), &totals)
+            }),
             most_saved: time_share
                 .zip(totals.time_by_constraint.get(constraint.name()))
                 .map(|(share, own)| Saving {

@@ -3,7 +3,7 @@
 //! Blobs show such a value only while it differs by more than RPCs do among
 //! themselves. So each RPC is set against those of its own service and size.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use narrows_data::{
     format::{count, number, percent},
     rows::Sorts,
@@ -48,11 +48,11 @@ struct Suspect<'a> {
 }
 
 /// The clearest comes first. Each later one is odd even once the earlier are allowed for.
-pub fn odd_ones(data: &Dataset<'_>, labels: &[Label]) -> Vec<OddOne> {
+pub fn odd_ones(data: &Dataset<'_>, labels: &[Label], set_aside: &[usize]) -> Vec<OddOne> {
     // A link's rate shows in large RPCs and its queue in small ones, so each would dilute the other.
     let size_class = Cells::of(data.table, "size_class");
     let is_small = |&(row, _): &Residual| size_class.text(row) == Some(SizeClass::Small.name());
-    let (small, larger) = residuals(data).into_iter().partition(is_small);
+    let (small, larger) = residuals(data, set_aside).into_iter().partition(is_small);
     let mut sizes: [(&str, Vec<Residual>); 2] = [("small", small), ("medium and large", larger)];
     let mut found: Vec<OddOne> = Vec::new();
     for _ in 0..MOST_FINDINGS * sizes.len() {
@@ -91,7 +91,7 @@ pub fn odd_ones(data: &Dataset<'_>, labels: &[Label]) -> Vec<OddOne> {
     found
 }
 
-fn residuals(data: &Dataset<'_>) -> Vec<Residual> {
+fn residuals(data: &Dataset<'_>, set_aside: &[usize]) -> Vec<Residual> {
     let Some(latency) = data
         .columns
         .main_latency()
@@ -109,7 +109,9 @@ fn residuals(data: &Dataset<'_>) -> Vec<Residual> {
     let [latency, request, response, local_port, remote_port] =
         names.map(|name| Cells::of(data.table, name));
     let sorts = Sorts::of(data.table);
-    let is_timed = |&row: &usize| sorts.is_timed(row) && data.weights[row] > 0.0;
+    let set_aside: HashSet<&usize> = set_aside.iter().collect();
+    let is_timed =
+        |&row: &usize| sorts.is_timed(row) && data.weights[row] > 0.0 && !set_aside.contains(&row);
     let timed: Vec<usize> = (0..data.table.height()).filter(is_timed).collect();
     let mut likes = HashMap::<_, Vec<Residual>>::default();
     for row in thin(&timed, JUDGED_ROWS) {

@@ -3,14 +3,20 @@
 use narrows_data::{
     DataFrame,
     format::quantity,
-    rows::{self, Budgets, Sorts},
+    rows::{self, Budgets, CauseTimes, Sorts},
     table::{self, Cells, Value},
 };
-use narrows_telemetry::budget::{Constraint, Phase};
+use narrows_telemetry::{
+    budget::{Constraint, Phase},
+    cause::Cause,
+};
 use serde::Serialize;
 
 use super::packets::Transfer;
-use crate::{describe, totals::Sums};
+use crate::{
+    describe::{self, Remedy},
+    totals::Sums,
+};
 
 #[derive(Serialize)]
 pub struct Story {
@@ -22,6 +28,9 @@ pub struct Story {
     /// With the connect and the set-up.
     pub latency_us: f64,
     pub constraint: &'static str,
+    pub cause: &'static str,
+    /// Microseconds by cause, largest first.
+    pub causes: Vec<(&'static str, f64)>,
     pub meaning: String,
     pub evidence: Vec<String>,
     pub advice: String,
@@ -86,7 +95,18 @@ impl Story {
             };
             Some((name.to_owned(), value))
         };
+        let times = CauseTimes::of(rpc);
+        let mut causes: Vec<_> = Cause::ALL
+            .map(Cause::name)
+            .into_iter()
+            .zip(times.parts(0))
+            .collect();
+        causes.retain(|&(_, micros)| micros > 0.0);
+        causes.sort_by(|one, other| other.1.total_cmp(&one.1));
+        let remedy = Remedy::of(rpc, &[1.0], &[0], times.leading(0));
         Self {
+            cause: times.leading(0).name(),
+            causes,
             id: id(rpc, 0),
             chosen_as,
             blob,
@@ -101,7 +121,7 @@ impl Story {
                 .filter_map(evidence)
                 .chain(describe::setup_evidence(&totals))
                 .collect(),
-            advice: describe::what_would_help(constraint, is_client, &totals)
+            advice: describe::what_would_help(remedy.advice(None), &totals)
                 .replace("these RPCs are", "this RPC was")
                 .replace("These RPCs", "This RPC")
                 .replace("answered them", "answered it"),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     dataset::Dataset,
     describe::{self, Background, Blob, OddOne},
+    diagnosis::Diagnosis,
     error::{Error, ModelError, Result},
     fit::{self, Group, Label},
     options::{FitOptions, Selection},
@@ -38,6 +39,8 @@ pub struct Model {
     /// Hosts and other values whose RPCs are unlike the rest.
     #[serde(default)]
     pub odd_ones: Vec<OddOne>,
+    #[serde(flatten)]
+    pub diagnosis: Diagnosis,
     pub blobs: Vec<Blob>,
     pub background: Background,
     #[serde(with = "super::groups")]
@@ -60,6 +63,7 @@ impl Model {
             let mut features = groups.iter().flat_map(|group| &group.features);
             features.any(|feature| feature.name == **name)
         };
+        let (diagnosis, set_aside) = Diagnosis::of(data, labels);
         let metrics = data.columns.metrics.iter().map(|(name, _)| name);
         Self {
             format_version: FORMAT_VERSION,
@@ -74,7 +78,8 @@ impl Model {
                 .map(|(name, _)| name.to_owned())
                 .collect(),
             features: metrics.filter(is_feature).cloned().collect(),
-            odd_ones: describe::odd_ones(data, labels),
+            odd_ones: describe::odd_ones(data, labels, &set_aside),
+            diagnosis,
             blobs,
             background,
             groups,

@@ -72,15 +72,10 @@ pub fn faster_link(rpcs: &[&Rpc], factor: f64) -> Vec<Guess> {
     guesses
 }
 
-/// The waits for `lifted` end. What hid behind them is known only from the RPCs on the same route that did not have them.
-pub fn lift(rpcs: &[&Rpc], lifted: &[Constraint]) -> Vec<(Guess, bool)> {
-    let sum = |parts: &[f64; Constraint::COUNT]| {
-        lifted
-            .iter()
-            .map(|&constraint| parts[constraint as usize])
-            .sum::<f64>()
-    };
-    let in_transfer = |rpc: &Rpc| sum(&rpc.parts) - sum(&rpc.in_service);
+/// Each RPC's relief is taken away. What hid behind those waits is known only from the RPCs on the same route that did not have them.
+pub fn lift(rpcs: &[&Rpc]) -> Vec<(Guess, bool)> {
+    let lifted = |rpc: &Rpc| rpc.relief.parts.iter().sum::<f64>();
+    let in_transfer = |rpc: &Rpc| lifted(rpc) - rpc.relief.in_service;
     let mut rates = HashMap::<u64, Vec<f64>>::default();
     for rpc in rpcs
         .iter()
@@ -103,8 +98,8 @@ pub fn lift(rpcs: &[&Rpc], lifted: &[Constraint]) -> Vec<(Guess, bool)> {
         })
         .collect();
     let guess = |rpc: &&Rpc| {
-        let service = rpc.service() - sum(&rpc.in_service);
-        let least = rpc.at_least_floor(rpc.duration() - sum(&rpc.parts), service);
+        let service = rpc.service() - rpc.relief.in_service;
+        let least = rpc.at_least_floor(rpc.duration() - lifted(rpc), service);
         let most = service + rpc.transfer();
         if rpc.bytes < SHOWS_RATE_BYTES || 10.0 * in_transfer(rpc) < rpc.transfer() {
             return ([least; 3], false);

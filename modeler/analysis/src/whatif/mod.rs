@@ -1,6 +1,7 @@
 //! Predicts each service's latency after a change, from its RPCs' time budgets (thesis, 6.5).
 
 mod change;
+mod relief;
 mod replay;
 mod rpc;
 
@@ -15,7 +16,7 @@ use narrows_data::{
     time::TimeRange,
 };
 use narrows_mixture::distance::Empirical;
-use narrows_telemetry::{budget::Constraint, support::Support};
+use narrows_telemetry::{budget::Constraint, cause::Cause, support::Support};
 use serde::Serialize;
 
 use self::{change::Guess, rpc::Rpc};
@@ -39,13 +40,12 @@ const MOST_UNSEEN: f64 = 0.25;
 pub enum Change {
     LinkSpeed(f64),
     Lift(#[serde(serialize_with = "names")] Vec<Constraint>),
+    #[serde(rename = "lift")]
+    LiftCauses(#[serde(serialize_with = "names")] Vec<Cause>),
 }
 
-fn names<S: serde::Serializer>(
-    constraints: &[Constraint],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(constraints.iter().map(|constraint| constraint.name()))
+fn names<S: serde::Serializer>(lifted: &[impl ToString], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(lifted.iter().map(ToString::to_string))
 }
 
 #[derive(Debug, Serialize)]
@@ -113,11 +113,7 @@ pub fn forecast(
     if digests::are_in(table) {
         return Err(Error::Digests("a prediction"));
     }
-    let relieved = match &change {
-        Change::LinkSpeed(_) => &[Constraint::Bandwidth][..],
-        Change::Lift(lifted) => lifted,
-    };
-    let rpcs = rpc::read(table, &rows::weights(table)?, relieved);
+    let rpcs = rpc::read(table, &rows::weights(table)?, &change);
     let unchanged = |rpc| Fate {
         rpc,
         guess: [rpc.duration(); 3],
@@ -131,7 +127,7 @@ pub fn forecast(
             .into_iter()
             .map(|guess| (guess, false))
             .collect(),
-        Change::Lift(lifted) => change::lift(&touched, lifted),
+        Change::Lift(_) | Change::LiftCauses(_) => change::lift(&touched),
     };
     for (&row, (guess, is_open_ended)) in changed.iter().zip(guesses) {
         fates[row] = Fate {
@@ -173,18 +169,14 @@ pub fn forecast(
             .iter()
             .zip(key)
             .filter_map(|((name, _), value)| Some(((*name).clone(), value?.to_owned())));
-        service(named.collect(), &fates, relieved)
+        service(named.collect(), &fates)
     };
     let mut services: Vec<Service> = groups.into_iter().map(describe).collect();
     services.sort_by(|one, other| other.time.total_cmp(&one.time));
     Ok(Forecast { change, services })
 }
 
-fn service(
-    service: BTreeMap<String, String>,
-    fates: &[Fate<'_>],
-    relieved: &[Constraint],
-) -> Service {
+fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
     let sum = |of: &dyn Fn(&Fate<'_>) -> f64| {
         fates
             .iter()
@@ -192,7 +184,7 @@ fn service(
             .sum::<f64>()
     };
     let time = sum(&|fate| fate.rpc.duration()).max(1.0);
-    let unseen_share = sum(&|fate| fate.unseen(relieved)) / time;
+    let unseen_share = sum(&|fate| fate.unseen()) / time;
     let open_ended_share = sum(&|fate| {
         if fate.is_open_ended {
             fate.rpc.duration()
@@ -237,24 +229,23 @@ fn service(
                 fate.guess[1]
             }
         };
-        let afterwards = |duration: &dyn Fn(&Fate<'_>) -> f64| {
-            quantile(&|fate| duration(fate) + fate.setup(relieved))
-        };
+        let afterwards =
+            |duration: &dyn Fn(&Fate<'_>) -> f64| quantile(&|fate| duration(fate) + fate.setup());
         let scenarios = [
             afterwards(&|fate| fate.guess[0])?,
             afterwards(&middle)?,
             afterwards(&|fate| fate.guess[2])?,
         ];
-        let at_best = afterwards(&|fate| (fate.guess[0] - fate.unseen(relieved)).max(0.0))?;
+        let at_best = afterwards(&|fate| (fate.guess[0] - fate.unseen()).max(0.0))?;
         (fates.len() >= fewest).then_some(Prediction {
-            now: quantile(&|fate| fate.rpc.duration() + fate.setup(&[]))?,
+            now: quantile(&|fate| fate.rpc.duration() + fate.rpc.setup.iter().sum::<f64>())?,
             low: scenarios.into_iter().fold(at_best, f64::min),
             estimate: cannot_tell.is_none().then_some(scenarios[1]),
             high: scenarios.into_iter().fold(0.0, f64::max),
         })
     };
     let afterwards =
-        Constraint::ALL.map(|constraint| sum(&|fate| fate.part_afterwards(constraint, relieved)));
+        Constraint::ALL.map(|constraint| sum(&|fate| fate.part_afterwards(constraint)));
     Service {
         rpcs: sum(&|_| 1.0),
         p50_us: predict(0.5, FEWEST_FOR_P50),
@@ -269,50 +260,28 @@ fn service(
 }
 
 impl Fate<'_> {
-    /// What is left of the connect and the set-up without these waits.
-    fn setup(&self, relieved: &[Constraint]) -> f64 {
-        let parts = Constraint::ALL.into_iter().zip(self.rpc.setup);
-        let kept =
-            parts.filter(|(constraint, _)| !self.is_changed || !relieved.contains(constraint));
-        kept.map(|(_, part)| part).sum()
+    /// What is left of the connect and the set-up.
+    fn setup(&self) -> f64 {
+        self.rpc.setup.iter().sum::<f64>() - f64::from(self.is_changed) * self.rpc.relief.in_setup
     }
 
-    /// Time that may have been spent on a relieved constraint, for all that was recorded.
-    fn unseen(&self, relieved: &[Constraint]) -> f64 {
-        let hides = self.rpc.is_client && !relieved.contains(&Constraint::RemoteHost);
-        let at_server = if hides {
-            self.rpc.part(Constraint::RemoteHost)
-        } else {
-            0.0
-        };
-        if self.is_changed {
-            self.rpc.part(Constraint::Unknown) + at_server
-        } else {
-            0.0
-        }
+    fn unseen(&self) -> f64 {
+        f64::from(self.is_changed) * self.rpc.relief.unseen
     }
 
     /// What is left of the relieved waits stays theirs, unless the RPC has met its floor.
-    fn part_afterwards(&self, constraint: Constraint, relieved: &[Constraint]) -> f64 {
+    fn part_afterwards(&self, constraint: Constraint) -> f64 {
         let rpc = self.rpc;
         if !self.is_changed || self.is_open_ended {
             return rpc.part(constraint);
         }
-        let left = self.guess[1] - rpc.duration()
-            + relieved
-                .iter()
-                .map(|&relieved| rpc.part(relieved))
-                .sum::<f64>();
+        let left = self.guess[1] - rpc.duration() + rpc.relief.parts.iter().sum::<f64>();
         let heir = if self.guess[1] <= rpc.service() + rpc.floor.0 {
             rpc.floor.1
         } else {
             Constraint::Bandwidth
         };
-        let kept = if relieved.contains(&constraint) {
-            0.0
-        } else {
-            rpc.part(constraint)
-        };
+        let kept = rpc.part(constraint) - rpc.relief.parts[constraint as usize];
         kept + if constraint == heir { left } else { 0.0 }
     }
 }

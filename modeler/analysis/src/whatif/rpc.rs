@@ -4,10 +4,15 @@ use std::hash::BuildHasher;
 
 use narrows_data::{
     DataFrame,
-    rows::{Budgets, Sorts},
+    rows::{Budgets, CauseTimes, Sorts},
     table::Cells,
 };
 use narrows_telemetry::budget::{Constraint, Phase};
+
+use super::{
+    Change,
+    relief::{Relief, Spent},
+};
 
 /// Ten segments (RFC 6928), which slow start doubles each round trip.
 const INITIAL_WINDOW_BYTES: f64 = 14_480.0;
@@ -26,6 +31,8 @@ pub struct Rpc {
     pub setup: [f64; Constraint::COUNT],
     /// Of `parts`, what was spent before the response began, and so hid nothing.
     pub in_service: [f64; Constraint::COUNT],
+    /// What the change would take away.
+    pub relief: Relief,
     /// The least time that its bytes could take on an endless link, and why.
     pub floor: (f64, Constraint),
     /// Equal for the RPCs of one connection, and for those of one client and service.
@@ -56,8 +63,8 @@ impl Rpc {
     }
 }
 
-/// `ignoring` is a constraint that no longer bounds an RPC.
-pub fn read(table: &DataFrame, weights: &[f64], ignoring: &[Constraint]) -> Vec<Rpc> {
+pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
+    let (ignoring, causes) = (change.unbound(), CauseTimes::of(table));
     let (sorts, budgets) = (Sorts::of(table), Budgets::of(table));
     let in_service = Constraint::ALL
         .map(|constraint| Cells::of(table, &constraint.phase_column(Phase::Service)));
@@ -126,15 +133,24 @@ pub fn read(table: &DataFrame, weights: &[f64], ignoring: &[Constraint]) -> Vec<
         } else {
             local_port
         };
+        let (parts, setup) = (budgets.parts(row), budgets.setup(row));
+        let in_service = in_service.map(|cells| cells.number(row).unwrap_or_default());
         Rpc {
+            relief: change.relief(&Spent {
+                parts: &parts,
+                in_service: &in_service,
+                setup: &setup,
+                causes: causes.parts(row),
+                is_client: sorts.is_client(row),
+            }),
             weight: weights[row],
             is_timed: sorts.is_timed(row),
             is_client: sorts.is_client(row),
             start: start.number(row).unwrap_or_default(),
             bytes: request + response,
-            parts: budgets.parts(row),
-            setup: budgets.setup(row),
-            in_service: in_service.map(|cells| cells.number(row).unwrap_or_default()),
+            parts,
+            setup,
+            in_service,
             floor: (rounds * round_trip, cause),
             connection: hasher.hash_one((host.text(row), connection.int(row))),
             route: hasher.hash_one((

@@ -5,6 +5,7 @@
 //! filled in.
 
 mod budget;
+mod causes;
 mod cross_traffic;
 mod pairs;
 mod residual;
@@ -55,6 +56,7 @@ pub fn join(mut table: DataFrame) -> DataFrame {
     keep_peer_categories(&mut joined, &of_clients);
     fill_metrics(&mut joined, &of_clients);
     budget::combine(&mut joined, &of_clients);
+    causes::combine(&mut joined, &of_clients);
     reconcile_labels(&mut joined, &of_clients);
     drop(of_clients);
 

@@ -75,6 +75,7 @@ impl<'a> Steps<'a> {
             table = table::concat([earlier, table, later]);
         }
         upgrade::add_latency(&mut table);
+        upgrade::add_causes(&mut table);
         table = stitch::stitch(table);
         if self.should_join {
             notes.roles[0] = roles(&table);

@@ -1,14 +1,15 @@
 //! A blob at a glance: the cards on a report's first screen.
 
-use narrows_analysis::{Model, describe::Blob, totals::Totals};
+use narrows_analysis::{Model, describe::Blob, diagnosis::Finding, totals::Totals};
 use narrows_data::{
     format::{count, percent, quantity, sentence},
     rows::is_own_latency,
 };
+use narrows_telemetry::cause::Cause;
 use serde::Serialize;
 
 use super::paint::Paint;
-use crate::text::summary;
+use crate::text::{diagnosis, summary};
 
 /// Thinner parts of a bar could not be seen.
 const VISIBLE_SHARE: f64 = 0.005;
@@ -64,6 +65,31 @@ pub fn name(blob: &Blob) -> String {
 }
 
 impl Card {
+    pub fn of_finding(finding: &Finding) -> Self {
+        let cause = Cause::from_name(&finding.cause).unwrap_or(Cause::Unknown);
+        let notes = diagnosis::details(finding).into_iter();
+        Self {
+            paint: Paint::constraint(cause.usual_constraint()),
+            title: format!("{}: {cause}", finding.service),
+            subtitle: format!(
+                "Waiting for {}, in {}",
+                cause.spec().meaning.replace('`', ""),
+                diagnosis::blobs(finding)
+            ),
+            facts: [
+                ("of its RPCs", finding.remedy.rpc_share),
+                ("of its time", Some(finding.share)),
+            ]
+            .into_iter()
+            .filter_map(|(label, share)| Some((label.to_owned(), percent(share?))))
+            .collect(),
+            budgets: Vec::new(),
+            notes: notes
+                .map(|(label, text)| (label, text.replace('`', "")))
+                .collect(),
+        }
+    }
+
     pub fn of(model: &Model, blob: &Blob, paint: &Paint) -> Self {
         let has_budget = blob.has_budget();
         let mut facts = vec![(format!("of {}", summary::noun(model)), percent(blob.share))];
@@ -76,6 +102,10 @@ impl Card {
             findings => Some(findings.join("; ").replace("of this blob comes ", "") + "."),
         };
         let notes = [
+            (
+                "Causes",
+                Some(diagnosis::causes(&blob.totals)).filter(|text| !text.is_empty()),
+            ),
             (
                 "Evidence",
                 Some(blob.evidence.join(", ")).filter(|text| !has_budget && !text.is_empty()),

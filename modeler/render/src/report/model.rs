@@ -2,10 +2,10 @@
 
 use narrows_analysis::{
     Model,
-    describe::{Blob, Contrast, one_per_family},
+    describe::{Contrast, one_per_family},
+    diagnosis::Diagnosis,
 };
-use narrows_data::format::{number, percent, quantity};
-use narrows_telemetry::budget::Constraint;
+use narrows_data::format::{number, quantity};
 
 use super::{
     answer::{self, Card},
@@ -14,7 +14,7 @@ use super::{
     page::{Block, Grid, Page, Section},
     scene::Scene,
 };
-use crate::text::summary;
+use crate::text::{diagnosis, summary};
 
 const CONTRASTS_SHOWN: usize = 3;
 
@@ -30,12 +30,35 @@ pub fn page(scene: &Scene<'_>) -> Page {
     let cards = scene
         .blobs()
         .map(|(blob, part)| Card::of(model, blob, &part.paint));
-    let answer = Section::new("Answer")
+    let has_services = !model.diagnosis.is_empty();
+    let blobs = Section::new(if has_services { "Blobs" } else { "Answer" })
         .with_all(summary::odd_ones(model).map(Block::Text))
         .with(Block::Cards(cards.collect()))
         .with_all(summary::background(model).map(Block::Text))
         .with_all(method::pointer(model));
-    with_evidence(page.with(answer), scene)
+    if has_services {
+        page = page.with(findings(&model.diagnosis));
+    }
+    with_evidence(page.with(blobs), scene)
+}
+
+fn findings(found: &Diagnosis) -> Section {
+    let cards: Vec<Card> = found.findings.iter().map(Card::of_finding).collect();
+    let services = Grid {
+        title: "Services".to_owned(),
+        heads: diagnosis::SERVICE_HEADS.into(),
+        rows: found
+            .services
+            .iter()
+            .map(|service| diagnosis::cells(service).into())
+            .collect(),
+    };
+    Section::new("Answer")
+        .with_all((!cards.is_empty()).then_some(Block::Cards(cards)))
+        .with_all(diagnosis::failures(found).map(|text| Block::Warning(text + ".")))
+        .with_all(diagnosis::blind_spot(found).map(Block::Text))
+        .with(services)
+        .with_all(diagnosis::long_polls(found).map(Block::Text))
 }
 
 /// Adds the sections that any report of one model has.
@@ -52,22 +75,11 @@ pub fn with_evidence(page: Page, scene: &Scene<'_>) -> Page {
 }
 
 fn headline(model: &Model) -> String {
-    let shares = model.totals.time_by_constraint.iter();
-    let leader = shares.max_by(|one, other| one.1.total_cmp(other.1));
-    let leader = leader.and_then(|(name, &share)| Some((Constraint::from_name(name)?, share)));
-    let Some((constraint, share)) = leader else {
+    if model.diagnosis.is_empty() {
         let plural = if model.blobs.len() == 1 { "" } else { "s" };
         return format!("These rows form {} blob{plural}", model.blobs.len());
-    };
-    let holds_most = |blob: &&Blob| {
-        let own = blob.totals.time_by_constraint.get(constraint.name());
-        own.unwrap_or(&0.0) * blob.time_share.unwrap_or_default()
-    };
-    let blobs = model.blobs.iter();
-    let largest = blobs.max_by(|one, other| holds_most(one).total_cmp(&holds_most(other)));
-    let is_client = largest.is_some_and(|blob| blob.side == "client");
-    let meaning = constraint.meaning(is_client);
-    format!("{} of the time was spent {meaning}", percent(share))
+    }
+    diagnosis::headline(model)
 }
 
 fn contrasts(scene: &Scene<'_>) -> Grid {

@@ -58,9 +58,22 @@ fn size(totals: &Totals) -> String {
 /// What accounts for the overall change.
 pub fn causes(comparison: &Comparison) -> Vec<String> {
     let mut lines = Vec::new();
+    let shift = |(cause, micros): &(String, f64)| {
+        format!(
+            "{cause} {}{}",
+            if *micros < 0.0 { '-' } else { '+' },
+            quantity("_us", micros.abs())
+        )
+    };
+    let shifts: Vec<String> = comparison.causes.iter().map(shift).collect();
+    lines.extend(
+        (!shifts.is_empty())
+            .then(|| format!("The change in the mean, by cause: {}.", shifts.join(", "))),
+    );
     if let Some(attribution) = &comparison.p99_attribution {
         for (what, parts) in [
             ("constraint", &attribution.constraints),
+            ("cause", &attribution.causes),
             ("host", &attribution.hosts),
         ] {
             let parts: Vec<String> = parts
@@ -132,7 +145,8 @@ fn blob_line(blob: &BlobChange) -> String {
             .latency_in_words()
             .map(|latency| format!("; {latency}"))
             .unwrap_or_default();
-        format!("{} ({}{latency})", side.constraint, percent(side.share))
+        let name = summary::constraint_and_cause(&side.constraint, &side.cause);
+        format!("{name} ({}{latency})", percent(side.share))
     };
     let either = blob.before.as_ref().or(blob.after.as_ref());
     let text = match (&blob.before, &blob.after) {

@@ -9,10 +9,8 @@ const SERVICES_SHOWN: usize = 20;
 pub fn lines(forecast: &Forecast) -> Vec<String> {
     let mut lines = vec![match &forecast.change {
         Change::LinkSpeed(factor) => format!("With the link {} times as fast:", number(*factor)),
-        Change::Lift(lifted) => {
-            let names: Vec<&str> = lifted.iter().map(|constraint| constraint.name()).collect();
-            format!("With no waiting for {}:", names.join(" or "))
-        }
+        Change::Lift(lifted) => without(lifted.iter().map(|constraint| constraint.name())),
+        Change::LiftCauses(lifted) => without(lifted.iter().map(|cause| cause.name())),
     }];
     for service in forecast.services.iter().take(SERVICES_SHOWN) {
         let name: Vec<String> = service
@@ -44,6 +42,13 @@ pub fn lines(forecast: &Forecast) -> Vec<String> {
         lines.extend([String::new(), format!("--json has {more} more services.")]);
     }
     lines
+}
+
+fn without<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    format!(
+        "With no waiting for {}:",
+        Vec::from_iter(names).join(" or ")
+    )
 }
 
 fn describe(prediction: Option<Prediction>) -> String {

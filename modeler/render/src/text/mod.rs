@@ -1,6 +1,7 @@
 //! Results as lines for people, one command a file.
 
 pub mod changes;
+pub mod diagnosis;
 pub mod forecast;
 pub mod shares;
 pub mod story;

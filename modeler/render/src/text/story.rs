@@ -12,6 +12,9 @@ use super::terminal::{Canvas, Line, plain};
 const BAR_WIDTH: usize = 32;
 const PLOT_WIDTH: usize = 66;
 
+/// A cause with less than this share of the latency is in `--json` alone.
+const NOTABLE_CAUSE: f64 = 0.02;
+
 pub const NO_PACKETS: &str =
     "For its packets, explain it from a capture, or record with `narrows-agent run --trace`.";
 
@@ -74,6 +77,13 @@ pub fn details(story: &Story) -> Vec<(&'static str, String)> {
         story.field("flags"),
     ];
     let what: Vec<String> = sizes.into_iter().chain(sorts).flatten().collect();
+    let notable = story
+        .causes
+        .iter()
+        .filter(|(_, micros)| *micros >= NOTABLE_CAUSE * story.latency_us);
+    let causes: Vec<String> = notable
+        .map(|(cause, micros)| format!("{cause} {}", quantity("_us", *micros)))
+        .collect();
     let lines = [
         ("Began", story.field("start").unwrap_or_default()),
         ("Client", client),
@@ -83,6 +93,7 @@ pub fn details(story: &Story) -> Vec<(&'static str, String)> {
             "Blob",
             story.blob.map(|id| id.to_string()).unwrap_or_default(),
         ),
+        ("Causes", causes.join(", ")),
         ("Evidence", story.evidence.join(", ")),
         ("To help", story.advice.clone()),
     ];

@@ -9,6 +9,9 @@ use narrows_data::{
     Joined,
     format::{count, percent},
 };
+use narrows_telemetry::cause::Cause;
+
+use super::diagnosis;
 
 /// Blobs past this many get one line each, unless they hold much time or failures.
 const DETAILED_BLOBS: usize = 5;
@@ -20,7 +23,31 @@ const NOTABLE_RUNNER_UP: f64 = 0.05;
 /// Nor is a saving of less than this share of all time.
 pub const NOTABLE_SAVING: f64 = 0.001;
 
+/// Of records, the answer and the services. Of any other table, its blobs.
 pub fn lines(model: &Model) -> Vec<String> {
+    match model.diagnosis.is_empty() {
+        true => [overview(model), blobs(model)].concat(),
+        false => [
+            diagnosis::answer(model),
+            vec![String::new()],
+            diagnosis::services(&model.diagnosis),
+            vec![String::new()],
+            overview(model),
+        ]
+        .concat(),
+    }
+}
+
+/// With every blob, whatever the table.
+pub fn lines_with_blobs(model: &Model) -> Vec<String> {
+    let mut lines = lines(model);
+    if !model.diagnosis.is_empty() {
+        lines.extend(blobs(model));
+    }
+    lines
+}
+
+fn overview(model: &Model) -> Vec<String> {
     let mut lines = vec![headline(model)];
     let caution = |text: String| {
         format!("These figures are rough: {text}. Record for longer, or with --sample 1.")
@@ -30,6 +57,11 @@ pub fn lines(model: &Model) -> Vec<String> {
     lines
         .extend(time_by_constraint(&model.totals).map(|shares| format!("Time went to: {shares}.")));
     lines.extend(odd_ones(model));
+    lines
+}
+
+fn blobs(model: &Model) -> Vec<String> {
+    let mut lines = Vec::new();
     let is_detailed = |index: usize, blob: &Blob| {
         index < DETAILED_BLOBS || blob.time_share >= Some(MUCH_TIME) || blob.totals.failed > 0.0
     };
@@ -176,6 +208,14 @@ pub fn shares(model: &Model, share: f64, time_share: Option<f64>) -> String {
     )
 }
 
+/// As "remote-host, nagle". A cause that is unknown adds nothing.
+pub fn constraint_and_cause(constraint: &str, cause: &str) -> String {
+    match cause == Cause::Unknown.name() {
+        true => constraint.to_owned(),
+        false => format!("{constraint}, {cause}"),
+    }
+}
+
 fn title(model: &Model, blob: &Blob) -> String {
     let latency = blob
         .totals
@@ -185,7 +225,7 @@ fn title(model: &Model, blob: &Blob) -> String {
     format!(
         "Blob {}: {}  ({}{}{})",
         blob.id,
-        blob.constraint,
+        constraint_and_cause(&blob.constraint, &blob.cause),
         shares(model, blob.share, blob.time_share),
         latency.unwrap_or_default(),
         rough.unwrap_or_default()

@@ -19,5 +19,6 @@ mod protocols;
 mod refusals;
 mod sampling;
 mod soak;
+mod threads;
 mod top;
 mod waits;

@@ -149,7 +149,7 @@ fn it_sorts_filters_survives_resizing_and_restores_the_terminal() {
     for (width, height) in [("60", "12"), ("3", "2"), ("200", "50")] {
         terminal.tmux(&["resize-window", "-x", width, "-y", height]);
         terminal.shows(&format!("{width} columns"), |screen| match width {
-            "60" => screen.contains("CONSTRAINT") && !screen.contains("THROUGHPUT"),
+            "60" => screen.contains("CAUSE") && !screen.contains("THROUGHPUT"),
             "3" => screen.starts_with("nar\n"),
             _ => {
                 screen.contains("THROUGHPUT") && screen.lines().nth(49).unwrap().contains("q quit")

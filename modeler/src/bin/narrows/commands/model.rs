@@ -17,7 +17,7 @@ use crate::{
     results::{self, LABELS_FILE},
 };
 
-/// Find the blobs in some records, and name each one's constraint
+/// Say what some records' services wait for, and find their blobs
 #[derive(Args)]
 #[command(after_help = "Examples:
   narrows model records/ -o model
@@ -31,6 +31,9 @@ pub struct Arguments {
     /// The folder for model.json, labels.parquet and report.html
     #[arg(short, long, value_name = "DIR")]
     out: PathBuf,
+    /// Describe every blob too
+    #[arg(long)]
+    all_blobs: bool,
     #[command(flatten)]
     print: PrintArguments,
     #[command(flatten)]
@@ -61,7 +64,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         PendingFile::json(&out.join(Model::FILE), model)?,
     ];
     let page = report::model::page(&Scene::new(&fitted));
-    let mut lines = summary::lines(model);
+    let mut lines = match arguments.all_blobs {
+        true => summary::lines_with_blobs(model),
+        false => summary::lines(model),
+    };
     lines.extend(results::publish(
         out,
         &page,

@@ -7,7 +7,7 @@ use clap::Args;
 use narrows_analysis::whatif;
 use narrows_data::filter::Condition;
 use narrows_render::text::forecast;
-use narrows_telemetry::budget::Constraint;
+use narrows_telemetry::{budget::Constraint, cause::Cause};
 
 use crate::{
     arguments::ReadArguments,
@@ -15,11 +15,12 @@ use crate::{
     results,
 };
 
-/// Predict each service's latency with a faster link, or without a constraint
+/// Predict each service's latency with a faster link, or without a constraint or a cause
 #[derive(Args)]
 #[command(after_help = "Examples:
   narrows whatif records/ --link-speed 2 --only peer_rack=r7
-  narrows whatif records/ --lift rate-limiter --by process")]
+  narrows whatif records/ --lift rate-limiter --by process
+  narrows whatif records/ --lift cpu-quota")]
 #[command(group = clap::ArgGroup::new("change").required(true))]
 pub struct Arguments {
     /// .rpcs files, folders, captures, or tables that `narrows export` wrote
@@ -28,9 +29,9 @@ pub struct Arguments {
     /// The link that these RPCs cross becomes this many times as fast
     #[arg(long, value_name = "FACTOR", group = "change", value_parser = speed_up)]
     link_speed: Option<f64>,
-    /// These RPCs no longer wait for this
-    #[arg(long, value_name = "CONSTRAINT", group = "change", value_delimiter = ',', value_parser = constraint)]
-    lift: Vec<Constraint>,
+    /// These RPCs no longer wait for these constraints, or for these causes
+    #[arg(long, value_name = "WAIT", group = "change", value_delimiter = ',', value_parser = wait)]
+    lift: Vec<String>,
     /// The change touches only rows that meet this, as in --where [default: all]
     #[arg(long, value_name = "CONDITION")]
     only: Vec<Condition>,
@@ -44,12 +45,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut rows = results::open(&arguments.inputs, &arguments.read.options())?;
-    rows.draw_sample(0)?;
     let change = match arguments.link_speed {
         Some(factor) => whatif::Change::LinkSpeed(factor),
-        None => whatif::Change::Lift(arguments.lift.clone()),
+        None => lifting(&arguments.lift)?,
     };
+    let mut rows = results::open(&arguments.inputs, &arguments.read.options())?;
+    rows.draw_sample(0)?;
     let forecast = whatif::forecast(&rows.table, change, &arguments.only, &arguments.by);
     let forecast = forecast.with_context(|| results::cannot("predict from", &arguments.inputs))?;
     console::answer(arguments.print, &forecast, &forecast::lines(&forecast))
@@ -63,13 +64,30 @@ fn speed_up(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number from 1 to 1000")
 }
 
-fn constraint(text: &str) -> Result<Constraint, String> {
-    let known = Constraint::ALL
+fn wait(text: &str) -> Result<String, String> {
+    let names = Constraint::ALL
+        .map(Constraint::name)
         .into_iter()
-        .filter(|&known| known != Constraint::Unknown);
-    let names: Vec<&str> = known.clone().map(Constraint::name).collect();
-    known
-        .into_iter()
-        .find(|known| known.name() == text)
-        .ok_or(format!("expected one of {}", names.join(", ")))
+        .chain(Cause::ALL.map(Cause::name));
+    let names: Vec<&str> = names
+        .filter(|&name| name != Cause::Unknown.name())
+        .collect();
+    match names.contains(&text) {
+        true => Ok(text.to_owned()),
+        false => Err(format!("expected one of {}", names.join(", "))),
+    }
+}
+
+fn lifting(names: &[String]) -> Result<whatif::Change> {
+    let constraints: Option<_> = names
+        .iter()
+        .map(|name| Constraint::from_name(name))
+        .collect();
+    let causes: Option<_> = names.iter().map(|name| Cause::from_name(name)).collect();
+    let change = constraints
+        .map(whatif::Change::Lift)
+        .or(causes.map(whatif::Change::LiftCauses));
+    change.context(
+        "--lift takes constraints or causes, but not both, since a cause is part of a constraint",
+    )
 }

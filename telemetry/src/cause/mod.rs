@@ -1,0 +1,62 @@
+//! Causes: what a wait was for, in terms that say what to change.
+//!
+//! A cause refines the time budget. Whoever has evidence makes a claim, and [`Causes::of_budget`]
+//! grants each claim only as much as its constraints were charged. The rest stays unknown.
+
+mod evidence;
+mod list;
+mod split;
+
+use std::fmt;
+
+pub use self::{
+    evidence::{Evidence, Subject, word},
+    list::{Cause, CauseSpec, Nature, Wording},
+    split::Causes,
+};
+use crate::budget::Constraint;
+
+/// Rows of earlier rules were recorded without causes.
+pub const FIRST_RULES_VERSION: u32 = 4;
+
+impl Cause {
+    pub const fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| known.name() == name)
+    }
+
+    pub fn column(self) -> String {
+        format!("cause_{}_us", self.name().replace('-', "_"))
+    }
+
+    /// The constraint whose colour it takes.
+    pub fn usual_constraint(self) -> Constraint {
+        let first = self.spec().under.first();
+        first.copied().unwrap_or(Constraint::Delay)
+    }
+
+    /// Whether only the server's thread can show it.
+    pub fn is_of_thread(self) -> bool {
+        self <= Self::Upstream || self == Self::BusyWorker
+    }
+
+    /// The cause with the largest part, or `Unknown` if all are zero.
+    pub fn leading<T: PartialOrd + Default + Copy>(parts: &[T; Self::COUNT]) -> Self {
+        let mut leader = (Self::Unknown, T::default());
+        for (cause, &part) in Self::ALL.into_iter().zip(parts) {
+            if part > leader.1 {
+                leader = (cause, part);
+            }
+        }
+        leader.0
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}

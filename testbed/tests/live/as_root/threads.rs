@@ -1,0 +1,98 @@
+//! A server's time by cause, against the scheduler's own counts and against planted waits.
+
+use std::fs;
+
+use narrows_testbed::lab::{Limited, Limits};
+
+use crate::rig::{Background, Rig, Row, total, wait_for};
+
+/// The rows of twenty RPCs that each burn 30 ms on CPU 0, and the microseconds that `schedstat` has for them: running, and runnable.
+fn burn(rig: &Rig, limited: Option<&Limited>, before_load: impl FnOnce()) -> (Vec<Row>, [f64; 2]) {
+    let mut server = rig.peer(rig.server(), "burning", "server");
+    limited.inspect(|limited| limited.adopt(&mut server));
+    let server = rig.serve_as(server);
+    let mut client = rig.peer(rig.client(), "burning", "client").spawn().unwrap();
+    wait_for("the connection", || rig.path("connected").exists());
+    let agent = rig.agent(&[]);
+    before_load();
+    fs::write(rig.path("attached"), "").unwrap();
+    assert!(client.wait().unwrap().success());
+    let printed = String::from_utf8(server.wait_with_output().unwrap().stdout).unwrap();
+    let counts: Vec<f64> = printed
+        .split_whitespace()
+        .map(|nanos| nanos.parse::<f64>().unwrap() / 1e3)
+        .collect();
+    let [mut rows, _] = rig.finish(agent);
+    rows.retain(|row| row.int("response_bytes") == 200);
+    assert_eq!(rows.len(), 20);
+    (rows, [counts[0], counts[1]])
+}
+
+fn assert_near(rows: &[Row], column: &str, kernel_us: f64) {
+    let own_us = total(rows, column) as f64;
+    println!("{column}: {own_us} against the kernel's {kernel_us}");
+    assert!(
+        (own_us / kernel_us - 1.0).abs() < 0.1,
+        "{column}: {own_us} against the kernel's {kernel_us}"
+    );
+}
+
+#[test]
+fn running_and_runnable_time_agree_with_schedstat() {
+    let rig = rig!();
+    let mut hogs = Vec::new();
+    let (rows, [running_us, runnable_us]) = burn(&rig, None, || {
+        let mut hog = rig.lab.tool("timeout");
+        hog.args("60 taskset -c 0 sha256sum /dev/zero".split(' '));
+        hogs.extend([(); 2].map(|()| Background::start(&mut hog)));
+    });
+    assert_near(&rows, "cause_cpu_us", running_us);
+    assert_near(&rows, "cause_run_queue_us", runnable_us);
+    let blamed = rows
+        .iter()
+        .filter(|row| row.0["cause_subject"] == "sha256sum");
+    assert!(blamed.count() > rows.len() / 2);
+}
+
+#[test]
+fn throttled_time_agrees_with_cpu_stat() {
+    let rig = rig!();
+    let limits = Limits {
+        cores: Some(0.25),
+        ..Limits::default()
+    };
+    let (limited, mut before_us) = (rig.lab.limit(rig.server(), limits).unwrap(), 0);
+    let (rows, _) = burn(&rig, Some(&limited), || {
+        before_us = limited.throttled_us().unwrap()
+    });
+    assert_near(
+        &rows,
+        "cause_cpu_quota_us",
+        (limited.throttled_us().unwrap() - before_us) as f64,
+    );
+    let throttled = || rows.iter().filter(|row| row.text("cause") == "cpu-quota");
+    assert!(throttled().count() > 0 && throttled().all(|row| row.int("cause_value") == 250));
+}
+
+#[test]
+fn a_sleep_is_named_by_what_ends_it() {
+    let rig = rig!();
+    let [mut rows, _] = rig.record("sleeps");
+    rows.retain(|row| row.int("request_bytes") == 100);
+    let causes: Vec<&str> = rows.iter().map(|row| row.text("cause")).collect();
+    assert_eq!(causes, ["sleep", "sleep", "lock", "upstream"]);
+    assert_eq!(rows[3].text("cause_subject"), "127.0.0.1:7000");
+}
+
+#[test]
+fn without_the_scheduler_s_hooks_the_budget_stands_and_its_cause_is_unknown() {
+    let rig = rig!();
+    let agent = rig.agent(&["--no-scheduler"]);
+    rig.converse("sleeps");
+    let [rows, _] = rig.finish(agent);
+    let rows = || rows.iter().filter(|row| row.int("request_bytes") == 100);
+    assert_eq!(rows().count(), 4);
+    assert!(
+        rows().all(|row| [row.text("constraint"), row.text("cause")] == ["application", "unknown"])
+    );
+}
