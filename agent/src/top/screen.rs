@@ -164,7 +164,10 @@ impl Page {
         );
         let mut footer = self.legend(&lines, width);
         footer.push(self.prompt());
-        let [above, below] = [&header, &footer].map(|rows| Size::Length(rows.len() as u16));
+        // On a short screen, the footer gives way.
+        let above = frame.area().height.min(header.len() as u16);
+        let below = (frame.area().height - above).min(footer.len() as u16);
+        let [above, below] = [above, below].map(Size::Length);
         let areas: [_; 3] = Layout::vertical([above, Size::Fill(1), below]).areas(frame.area());
 
         self.room = areas[1].height.into();

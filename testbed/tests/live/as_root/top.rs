@@ -229,7 +229,10 @@ fn in_a_pipe_it_prints_lines_that_name_a_planted_cause_and_stops_with_its_reader
         .map(Result::unwrap);
     let line = lines.find(|line| line.contains("nginx")).unwrap();
     assert!(
-        line.contains("rrrrrrrr") && line.ends_with("rate-limiter") && !line.contains('\x1b'),
+        line.contains("rrrrrrrr")
+            && line.contains("rate-limiter")
+            && line.ends_with("shaper")
+            && !line.contains('\x1b'),
         "{line}"
     );
     drop(lines);
