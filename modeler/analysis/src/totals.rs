@@ -161,11 +161,8 @@ impl Sums {
     }
 
     fn add_budget(&mut self, budgets: &Budgets<'_>, row: usize, weight: f64, has_time: bool) {
-        let (parts, setup, for_naming) = (
-            budgets.parts(row),
-            budgets.setup(row),
-            budgets.for_naming(row),
-        );
+        let (parts, setup) = (budgets.parts(row), budgets.setup(row));
+        let for_naming = Budgets::naming(parts, setup);
         let scale = weight / for_naming.iter().sum::<f64>().max(f64::MIN_POSITIVE.sqrt());
         let weight = if has_time { weight } else { 0.0 };
         for index in 0..Constraint::COUNT {

@@ -58,11 +58,11 @@ impl<'a> Budgets<'a> {
 
     /// Of the duration.
     pub fn parts(&self, row: usize) -> Parts {
-        Self::read(&self.budget, row)
+        read(&self.budget, row)
     }
 
     pub fn setup(&self, row: usize) -> Parts {
-        Self::read(&self.setup, row)
+        read(&self.setup, row)
     }
 
     /// Of the latency.
@@ -73,23 +73,39 @@ impl<'a> Budgets<'a> {
     /// The causes of a row's latency, as far as `claims` go.
     pub(crate) fn causes(&self, row: usize, claims: Causes) -> Causes {
         // Far below where a sum of them could overflow.
-        let whole = |parts: Parts| Waits(parts.map(|part| (part.round() as u64).min(1 << 56)));
+        let whole = |parts: Parts| {
+            let mut waits = Waits::default();
+            for (micros, part) in waits.0.iter_mut().zip(parts) {
+                *micros = ((part + 0.5) as u64).min(1 << 56);
+            }
+            waits
+        };
         Causes::of_latency(whole(self.parts(row)), whole(self.setup(row)), claims)
     }
 
     /// What a row is named after in a blob. Every new connection pays for a round
     /// trip or two, so its set-up counts only if it took longer than the RPC itself.
     pub fn for_naming(&self, row: usize) -> Parts {
-        let (parts, setup) = (self.parts(row), self.setup(row));
+        Self::naming(self.parts(row), self.setup(row))
+    }
+
+    /// The same from parts that have been read.
+    pub fn naming(parts: Parts, setup: Parts) -> Parts {
         match setup.iter().sum::<f64>() > parts.iter().sum() {
             true => add(parts, setup),
             false => parts,
         }
     }
+}
 
-    fn read(cells: &[Cells<'a>; Constraint::COUNT], row: usize) -> Parts {
-        std::array::from_fn(|index| cells[index].number(row).unwrap_or_default().max(0.0))
+/// A part that is missing is zero.
+#[inline]
+fn read<const N: usize>(columns: &[Cells<'_>; N], row: usize) -> [f64; N] {
+    let mut parts = [0.0; N];
+    for (part, cells) in parts.iter_mut().zip(columns) {
+        *part = cells.number(row).unwrap_or_default().max(0.0);
     }
+    parts
 }
 
 fn add(one: Parts, other: Parts) -> Parts {
@@ -105,6 +121,7 @@ impl<'a> CauseTimes<'a> {
         Self(Cause::ALL.map(|cause| Cells::of(table, &cause.column())))
     }
 
+    #[inline]
     pub fn part(&self, row: usize, cause: Cause) -> f64 {
         self.0[cause as usize]
             .number(row)
@@ -113,7 +130,7 @@ impl<'a> CauseTimes<'a> {
     }
 
     pub fn parts(&self, row: usize) -> [f64; Cause::COUNT] {
-        Cause::ALL.map(|cause| self.part(row, cause))
+        read(&self.0, row)
     }
 
     pub fn leading(&self, row: usize) -> Cause {

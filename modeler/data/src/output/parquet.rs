@@ -78,6 +78,9 @@ fn pages(
             plain(&column.cast(&DataType::String)?),
             Encoding::RleDictionary,
         ),
+        Some(Type::Int) if let Some(value) = constant(column) => {
+            (repeated(value, column.len())?, Encoding::RleDictionary)
+        }
         Some(Type::Int) => (
             plain(&column.cast(&DataType::Int64)?),
             Encoding::DeltaBinaryPacked,
@@ -102,4 +105,20 @@ fn dictionary(cells: Cells<'_>) -> PolarsResult<Box<dyn Array>> {
         DictionaryArray::try_from_keys(PrimitiveArray::from_iter(codes), values.boxed(), false)?
             .boxed(),
     )
+}
+
+/// Most parts of a latency are zero in every row.
+fn constant(column: &Column) -> Option<i64> {
+    let values = column.try_i32()?.cont_slice().ok()?;
+    let first = *values.first()?;
+    let differing = values.iter().fold(0, |bits, value| bits | (value ^ first));
+    (differing == 0).then_some(first.into())
+}
+
+fn repeated(value: i64, rows: usize) -> PolarsResult<Box<dyn Array>> {
+    let (codes, values) = (
+        PrimitiveArray::from_vec(vec![0_u8; rows]),
+        PrimitiveArray::from_slice([value]),
+    );
+    Ok(DictionaryArray::try_from_keys(codes, values.boxed(), false)?.boxed())
 }

@@ -29,9 +29,22 @@ impl Batches {
         work: impl Fn(usize, DataFrame) -> Result<T, E> + Sync,
         take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.for_each_with(&self.columns, doing, work, take)
+    }
+
+    /// The same with only the columns that `like` has.
+    pub fn for_each_with<T: Send, E: From<Error> + Send>(
+        &self,
+        like: &DataFrame,
+        doing: &str,
+        work: impl Fn(usize, DataFrame) -> Result<T, E> + Sync,
+        take: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
         let fetch = |index: usize| {
-            let table = table::conformed_to(&self.spool.get(&self.tickets[index])?, &self.columns);
-            work(index, table)
+            let table = self
+                .spool
+                .get_some(&self.tickets[index], |name| table::has(like, name))?;
+            work(index, table::conformed_to(&table, like))
         };
         in_order(self.tickets.len(), (&self.progress, doing), fetch, take)
     }

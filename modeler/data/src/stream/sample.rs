@@ -8,7 +8,7 @@
 
 use foldhash::HashMap;
 use narrows_telemetry::budget::Constraint;
-use polars_core::prelude::DataFrame;
+use polars_core::prelude::{Column, DataFrame};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256Plus;
 
@@ -18,7 +18,7 @@ use crate::{
     columns,
     error::Result,
     rows::{self, BOOST},
-    table::{self, Cells},
+    table::{self, Cells, Type},
 };
 
 pub const USUAL_ROWS: usize = 500_000;
@@ -54,7 +54,18 @@ pub(super) fn draw(batches: &Batches, rows: usize, seed: u64) -> Result<DataFram
         sizes
     };
     let mut sizes = HashMap::<Stratum, usize>::default();
-    batches.for_each(
+    // Sorting a row reads its words, and its latency, which is known by the budget beside it.
+    let is_read = |column: &&Column| {
+        let name = column.name().as_str();
+        let is_latency =
+            Some(name) == latency || rows::is_own_latency(name) || name.starts_with("budget_");
+        is_latency || Cells::new(column).holds() == Some(Type::Text)
+    };
+    batches.for_each_with(
+        &table::from_columns(
+            batches.columns.height(),
+            batches.columns.columns().iter().filter(is_read).cloned(),
+        ),
         "counting the rows of each kind",
         |_, table| Ok(count(&table)),
         |own| -> Result<()> {

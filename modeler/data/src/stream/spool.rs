@@ -7,8 +7,9 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use foldhash::HashMap;
 use narrows_telemetry::table::Column as BlockColumn;
-use polars_core::prelude::{DataFrame, DataType};
+use polars_core::prelude::{Column, DataFrame, DataType};
 use rayon::prelude::*;
 
 use crate::{
@@ -74,6 +75,11 @@ impl Spool {
     }
 
     pub fn get(&self, ticket: &Ticket) -> Result<DataFrame> {
+        self.get_some(ticket, |_| true)
+    }
+
+    /// Unpacks only the columns that are wanted.
+    pub fn get_some(&self, ticket: &Ticket, is_wanted: impl Fn(&str) -> bool) -> Result<DataFrame> {
         let fetch = || -> io::Result<DataFrame> {
             let mut bytes = vec![0; ticket.len];
             let mut file = self.file();
@@ -87,15 +93,25 @@ impl Spool {
                 (field, rest) = after.split_at_checked(usize::from_ne_bytes(*len))?;
                 Some(field)
             };
-            let mut columns = Vec::new();
+            // Half of a record's columns are all zero or all null. Those that are alike share their memory.
+            let (mut columns, mut unpacked) = (Vec::new(), HashMap::<_, Column>::default());
             while let (Some(name), Some(is_strings), Some(values)) = (field(), field(), field()) {
                 let name = str::from_utf8(name).map_err(io::Error::other)?;
-                columns.push(match BlockColumn::unpack(values, ticket.rows)? {
+                if !is_wanted(name) {
+                    continue;
+                }
+                if let Some(twin) = unpacked.get(&(is_strings, values)) {
+                    columns.push(twin.clone().with_name(name.into()));
+                    continue;
+                }
+                let column = match BlockColumn::unpack(values, ticket.rows)? {
                     BlockColumn::Text(texts) if is_strings == [1] => {
                         table::strings(name, (0..texts.len()).map(|row| texts.get(row)))
                     }
                     column => table::from_block_column(name, column),
-                });
+                };
+                unpacked.insert((is_strings, values), column.clone());
+                columns.push(column);
             }
             Ok(table::from_columns(ticket.rows, columns))
         };

@@ -5,8 +5,8 @@ use narrows_telemetry::table::{Column as BlockColumn, Storage, Table as Block, T
 use polars_core::{
     prelude::{
         Categorical32Chunked, Categories, ChunkedArray, Column, DataFrame, DataType, Float64Type,
-        Int32Type, Int64Type, IntoColumn, IntoSeries, PolarsNumericType, TimeUnit, TimeZone,
-        UInt32Type,
+        Int32Type, Int64Type, IntoColumn, IntoSeries, PolarsNumericType, Series, TimeUnit,
+        TimeZone, UInt32Type,
     },
     utils::arrow::bitmap::Bitmap,
 };
@@ -90,12 +90,19 @@ pub fn categorical(name: &str, texts: &Texts) -> Column {
             .expect("memory runs out before the codes do")
     };
     let recoded: Vec<u32> = texts.values().iter().map(code).collect();
-    let codes = (0..texts.len()).map(|row| texts.code(row).map_or(NULL, |code| recoded[code]));
-    let codes = masked::<UInt32Type>(name, codes.collect(), |code| code != NULL);
     let dtype = DataType::Categorical(categories, mapping);
-    Categorical32Chunked::from_cats_and_dtype(codes, dtype)
-        .into_series()
-        .into_column()
+    // polars checks each code that it is given, so it gets each once.
+    let distinct = Categorical32Chunked::from_cats_and_dtype(
+        ChunkedArray::from_vec(name.into(), recoded),
+        dtype,
+    )
+    .into_series();
+    if distinct.is_empty() {
+        return Series::full_null(name.into(), texts.len(), distinct.dtype()).into_column();
+    }
+    let codes = (0..texts.len()).map(|row| texts.code(row).map_or(NULL, |code| code as u32));
+    let codes = masked::<UInt32Type>(name, codes.collect(), |code| code != NULL);
+    frame::take_column(&distinct.into_column(), &codes)
 }
 
 fn unmasked<T: PolarsNumericType>(values: &ChunkedArray<T>, null: T::Native) -> Vec<T::Native> {
