@@ -36,15 +36,9 @@ impl Limited {
             .for_each(|cgroup| cgroup.adopt(command));
     }
 
-    /// By `cpu.stat`, summed over CPUs.
-    pub fn throttled_us(&self) -> Result<u64> {
-        let stat = fs::read_to_string(self.cpu_stat.as_ref().context("there is no CPU limit")?)?;
-        let field = |name: &str| {
-            stat.lines()
-                .find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
-        };
-        let micros = field("throttled_usec").or(field("throttled_time").map(|nanos| nanos / 1_000));
-        micros.context("cpu.stat has no throttled time")
+    /// The `cpu.stat` that counts the throttling, if there is a CPU limit.
+    pub fn cpu_stat(&self) -> Option<&Path> {
+        self.cpu_stat.as_deref()
     }
 }
 

@@ -376,23 +376,29 @@ def sockmap_client(connection):
         ask(connection, 100, 2000)
 
 
+def kernel_counts():
+    """Nanoseconds running, runnable and throttled. The first is brought up to date when a thread sleeps."""
+    stat = dict(line.split() for line in open(os.environ.get("CPU_STAT", os.devnull)))
+    throttled = stat.get("throttled_time") or stat.get("throttled_usec", "0") + "000"
+    return [int(count) for count in [*open("/proc/self/schedstat").read().split()[:2], throttled]]
+
+
 def burning_server(connection):
-    """Prints the nanoseconds for which it ran and was runnable, by the scheduler's own count."""
+    """Prints how far the kernel's counts rose over twenty RPCs."""
     os.sched_setaffinity(0, {0})
     answer(connection, 100, 100)
     await_file("attached")
-    schedstat = lambda: [int(field) for field in open("/proc/self/schedstat").read().split()[:2]]
+    kernel_counts()
     answer(connection, 100, 100)
-    before = schedstat()
+    before = kernel_counts()
     for _ in range(20):
         take(connection, 100)
-        until = time.thread_time() + 0.03
+        until = time.thread_time() + 0.06
         while time.thread_time() < until:
             pass
         give(connection, 200)
-    # The count of running time is brought up to date when a thread sleeps.
     await_close(connection)
-    print(*[now - then for now, then in zip(schedstat(), before)])
+    print(*[now - then for now, then in zip(kernel_counts(), before)])
 
 
 def burning_client(connection):

@@ -6,10 +6,12 @@ use narrows_testbed::lab::{Limited, Limits};
 
 use crate::rig::{Background, Rig, Row, total, wait_for};
 
-/// The rows of twenty RPCs that each burn 30 ms on CPU 0, and the microseconds that `schedstat` has for them: running, and runnable.
-fn burn(rig: &Rig, limited: Option<&Limited>, before_load: impl FnOnce()) -> (Vec<Row>, [f64; 2]) {
+/// The rows of twenty RPCs that each burn 60 ms on CPU 0, and the kernel's microseconds for them: running, runnable and throttled.
+fn burn(rig: &Rig, limited: Option<&Limited>, before_load: impl FnOnce()) -> (Vec<Row>, [f64; 3]) {
     let mut server = rig.peer(rig.server(), "burning", "server");
-    limited.inspect(|limited| limited.adopt(&mut server));
+    if let Some(limited) = limited {
+        limited.adopt(server.env("CPU_STAT", limited.cpu_stat().unwrap()));
+    }
     let server = rig.serve_as(server);
     let mut client = rig.peer(rig.client(), "burning", "client").spawn().unwrap();
     wait_for("the connection", || rig.path("connected").exists());
@@ -25,7 +27,7 @@ fn burn(rig: &Rig, limited: Option<&Limited>, before_load: impl FnOnce()) -> (Ve
     let [mut rows, _] = rig.finish(agent);
     rows.retain(|row| row.int("response_bytes") == 200);
     assert_eq!(rows.len(), 20);
-    (rows, [counts[0], counts[1]])
+    (rows, counts.try_into().unwrap())
 }
 
 fn assert_near(rows: &[Row], column: &str, kernel_us: f64) {
@@ -41,17 +43,21 @@ fn assert_near(rows: &[Row], column: &str, kernel_us: f64) {
 fn running_and_runnable_time_agree_with_schedstat() {
     let rig = rig!();
     let mut hogs = Vec::new();
-    let (rows, [running_us, runnable_us]) = burn(&rig, None, || {
+    let (rows, [running_us, runnable_us, _]) = burn(&rig, None, || {
         let mut hog = rig.lab.tool("timeout");
         hog.args("60 taskset -c 0 sha256sum /dev/zero".split(' '));
-        hogs.extend([(); 2].map(|()| Background::start(&mut hog)));
+        hogs.extend([(); 3].map(|()| Background::start(&mut hog)));
     });
     assert_near(&rows, "cause_cpu_us", running_us);
     assert_near(&rows, "cause_run_queue_us", runnable_us);
-    let blamed = rows
+    let queued: Vec<&Row> = rows
+        .iter()
+        .filter(|row| row.text("cause") == "run-queue")
+        .collect();
+    let blamed = queued
         .iter()
         .filter(|row| row.0["cause_subject"] == "sha256sum");
-    assert!(blamed.count() > rows.len() / 2);
+    assert!(blamed.count() > queued.len() / 2);
 }
 
 #[test]
@@ -61,15 +67,9 @@ fn throttled_time_agrees_with_cpu_stat() {
         cores: Some(0.25),
         ..Limits::default()
     };
-    let (limited, mut before_us) = (rig.lab.limit(rig.server(), limits).unwrap(), 0);
-    let (rows, _) = burn(&rig, Some(&limited), || {
-        before_us = limited.throttled_us().unwrap()
-    });
-    assert_near(
-        &rows,
-        "cause_cpu_quota_us",
-        (limited.throttled_us().unwrap() - before_us) as f64,
-    );
+    let limited = rig.lab.limit(rig.server(), limits).unwrap();
+    let (rows, [.., throttled_us]) = burn(&rig, Some(&limited), || {});
+    assert_near(&rows, "cause_cpu_quota_us", throttled_us);
     let throttled = || rows.iter().filter(|row| row.text("cause") == "cpu-quota");
     assert!(throttled().count() > 0 && throttled().all(|row| row.int("cause_value") == 250));
 }
