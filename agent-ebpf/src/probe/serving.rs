@@ -182,6 +182,8 @@ pub fn wrote(socket: &mut Socket, now: u64) {
 fn report_work(socket: &mut Socket, thread: &Thread, now: u64) {
     let (began, before) = (socket.mark.at_ns, socket.mark.micros);
     let is_reader = socket.mark.thread == thread.id;
+    // The rest of a reply may come from an upstream that was asked before its start was written.
+    let has_answer = thread.asked_ns > if socket.mark.has_replied { 0 } else { began };
     let request = socket.mark.requests;
     let others = thread.requests.wrapping_sub(request) as usize;
     emit::event(
@@ -192,8 +194,7 @@ fn report_work(socket: &mut Socket, thread: &Thread, now: u64) {
             time.header = header;
             time.micros = Micros::default();
             // It has neither slept nor called out, so it answers within one round of its loop.
-            let is_one_round =
-                others < ROUND && thread.woken_ns <= began && thread.asked_ns <= began;
+            let is_one_round = others < ROUND && thread.woken_ns <= began && !has_answer;
             if is_reader && (others == 0 || is_one_round) {
                 for index in 0..activity::COUNT {
                     time.micros[index] = micros(thread.totals[index]).wrapping_sub(before[index]);
@@ -204,9 +205,9 @@ fn report_work(socket: &mut Socket, thread: &Thread, now: u64) {
                 }
             } else if thread.woken_ns > began {
                 since_woken(thread, &mut time.micros);
-                if thread.asked_ns > began {
+                if has_answer {
                     time.micros[activity::UPSTREAM] =
-                        micros(thread.woken_ns.saturating_sub(thread.asked_ns));
+                        micros(thread.woken_ns.saturating_sub(thread.asked_ns.max(began)));
                 }
             }
             if is_reader && (1..ROUND).contains(&others) {
