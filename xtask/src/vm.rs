@@ -8,6 +8,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -47,16 +48,29 @@ pub fn run(filters: &[&str]) -> Result<()> {
         "{} --test-threads=1 --include-ignored --color=never {filters}",
         live_tests()?.display()
     );
-    for series in KERNELS {
-        let kernel = Kernel::fetch(series)?;
+    let kernels: Vec<Kernel> = KERNELS
+        .into_iter()
+        .map(Kernel::fetch)
+        .collect::<Result<_>>()?;
+    let run_on = |kernel: &Kernel| {
         eprintln!("Booting Linux {}", kernel.release);
         ensure!(
             kernel.boot(&command)?,
             "the live tests failed on Linux {}",
             kernel.release
         );
-    }
-    Ok(())
+        Ok(())
+    };
+    // Each guest uses one core.
+    thread::scope(|scope| {
+        let guests: Vec<_> = kernels
+            .iter()
+            .map(|kernel| scope.spawn(|| run_on(kernel)))
+            .collect();
+        guests
+            .into_iter()
+            .try_for_each(|guest| guest.join().ok().context("a guest's thread panicked")?)
+    })
 }
 
 fn live_tests() -> Result<PathBuf> {
@@ -144,7 +158,8 @@ impl Kernel {
         let console = shell::output(qemu.stdin(Stdio::null()))?;
         // The firmware's lines clear the terminal.
         println!(
-            "{}",
+            "Linux {}: {}",
+            self.release,
             console
                 .split_once("narrows-vm: started")
                 .map_or(&*console, |(_, rest)| rest)
@@ -176,10 +191,10 @@ impl Kernel {
         fs::set_permissions(&init, fs::Permissions::from_mode(0o755))?;
         shell::run(
             Command::new("sh")
-                .args(["-c", "ls | /bin/busybox cpio -o -H newc > ../initramfs"])
+                .args(["-c", r#"ls | /bin/busybox cpio -o -H newc > "$PWD.cpio""#])
                 .current_dir(&folder),
         )?;
-        Ok(folder.with_file_name("initramfs"))
+        Ok(folder.with_added_extension("cpio"))
     }
 }
 
