@@ -50,7 +50,7 @@ fn slowest_of(table: &DataFrame, rows: impl Iterator<Item = usize>) -> DataFrame
         Cells::of(table, rows::latency_column(table)),
     );
     let slowest = rows.max_by_key(|&row| (sorts.is_plain(row), duration.int(row)));
-    table::take(&table, slowest.as_slice())
+    table::take(table, slowest.as_slice())
 }
 
 /// The slowest of the rows that have this id, or of them all.

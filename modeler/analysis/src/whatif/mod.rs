@@ -16,9 +16,10 @@ use narrows_data::{
     time::TimeRange,
 };
 use narrows_mixture::distance::Empirical;
-use narrows_telemetry::{budget::Constraint, cause::Cause, support::Support};
+use narrows_telemetry::{budget::Constraint, support::Support};
 use serde::Serialize;
 
+pub use self::relief::Change;
 use self::{change::Guess, rpc::Rpc};
 use crate::{
     error::{Error, Result},
@@ -34,19 +35,6 @@ const FEWEST_FOR_P99: usize = 100;
 
 /// With more of its time than this out of sight, a service gets a range and no estimate.
 const MOST_UNSEEN: f64 = 0.25;
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Change {
-    LinkSpeed(f64),
-    Lift(#[serde(serialize_with = "names")] Vec<Constraint>),
-    #[serde(rename = "lift")]
-    LiftCauses(#[serde(serialize_with = "names")] Vec<Cause>),
-}
-
-fn names<S: serde::Serializer>(lifted: &[impl ToString], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(lifted.iter().map(ToString::to_string))
-}
 
 #[derive(Debug, Serialize)]
 pub struct Forecast {

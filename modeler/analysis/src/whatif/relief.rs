@@ -1,8 +1,20 @@
-//! The part of each RPC's time that a change takes away.
+//! A change, and the part of each RPC's time that it takes away.
 
 use narrows_telemetry::{budget::Constraint, cause::Cause};
+use serde::Serialize;
 
-use super::Change;
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    LinkSpeed(f64),
+    Lift(#[serde(serialize_with = "names")] Vec<Constraint>),
+    #[serde(rename = "lift")]
+    LiftCauses(#[serde(serialize_with = "names")] Vec<Cause>),
+}
+
+fn names<S: serde::Serializer>(lifted: &[impl ToString], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(lifted.iter().map(ToString::to_string))
+}
 
 type Parts = [f64; Constraint::COUNT];
 

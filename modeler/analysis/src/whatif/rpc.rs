@@ -9,10 +9,7 @@ use narrows_data::{
 };
 use narrows_telemetry::budget::{Constraint, Phase};
 
-use super::{
-    Change,
-    relief::{Relief, Spent},
-};
+use super::relief::{Change, Relief, Spent};
 
 /// Ten segments (RFC 6928), which slow start doubles each round trip.
 const INITIAL_WINDOW_BYTES: f64 = 14_480.0;

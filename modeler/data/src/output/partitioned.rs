@@ -111,7 +111,7 @@ impl Partitioned {
         for (cells, rows) in &groups {
             let folder = self.staging.path().join("whole").join(folder_of(cells));
             fs::create_dir_all(&folder).map_err(|error| Error::write(&folder, error))?;
-            let mut part = table::take(&table, rows);
+            let mut part = table::take(table, rows);
             self.keys
                 .iter()
                 .for_each(|key| drop(table::remove(&mut part, key.name())));
