@@ -196,8 +196,10 @@ fn report_work(socket: &mut Socket, thread: &Thread, now: u64) {
             // It has neither slept nor called out, so it answers within one round of its loop.
             let is_one_round = others < ROUND && thread.woken_ns <= began && !has_answer;
             if is_reader && (others == 0 || is_one_round) {
-                for index in 0..activity::COUNT {
-                    time.micros[index] = micros(thread.totals[index]).wrapping_sub(before[index]);
+                for ((part, &total), before) in
+                    time.micros.iter_mut().zip(&thread.totals).zip(before)
+                {
+                    *part = micros(total).wrapping_sub(before);
                 }
                 if others > 0 {
                     time.micros[activity::BUSY] =

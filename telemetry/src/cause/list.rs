@@ -154,7 +154,7 @@ causes! {
         ],
     }
     ReceiveWindow {
-        name: "receive-window", meaning: "a small receive buffer, or a slow reader", under: &[RemoteHost, LocalHost], nature: Nature::Fault, end: "receiver",
+        name: "receive-window", meaning: "room in the receiver's window", under: &[RemoteHost, LocalHost], nature: Nature::Fault, end: "receiver",
         wordings: &[
             say_of(word::BUFFER, "The {end} reads promptly, but its window of {bytes} is too small for a round trip of {rtt}", "Raise its receive buffer to {needed} (`SO_RCVBUF`, or the last value of `net.ipv4.tcp_rmem`)."),
             say_of(word::READER, "The {end} reads more slowly than data arrives, so its window closes", "Make the {end} read faster: a larger buffer would fill too."),
@@ -194,7 +194,7 @@ causes! {
         wordings: &[
             say_of(word::PACING, "The {end}'s socket is capped at {rate}", "Raise its `SO_MAX_PACING_RATE`."),
             say("A shaper on the {end}'s {subject} holds each of these RPCs to {throughput}", "Raise its rate (`tc qdisc show dev {subject}`)."),
-            say("A configured cap holds back what the {end} sends", "Raise its rate (`tc qdisc show`)."),
+            say("A configured cap holds back the {end}'s data", "Raise its rate (`tc qdisc show`)."),
         ],
     }
     Mtu {
