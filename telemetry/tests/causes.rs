@@ -120,6 +120,23 @@ fn it_is_loss_if_the_peer_is_silent_or_such_a_segment_has_passed() {
     }
 }
 
+/// As in M-Lab's trace of a link that was down for 2.8 s. TCP joins small segments when it sends them again.
+#[test]
+fn an_outage_that_takes_small_segments_too_is_not_mtu() {
+    let mut script = warm(Server);
+    script
+        .talk(&[100])
+        .send(Server, 202)
+        .wait(200_000)
+        .resend(Server, 202)
+        .send(Server, 1_119);
+    for micros in [200_000, 400_000, 800_000] {
+        script.wait(micros).resend(Server, 1_321);
+    }
+    let rpc = last(script.wait(500_000).fin(Client));
+    assert_eq!(rpc.causes.leading(), Cause::PacketLoss);
+}
+
 #[test]
 fn a_request_with_a_hole_in_it_is_not_waiting_for_the_server_s_program() {
     let mut script = warm(Server);

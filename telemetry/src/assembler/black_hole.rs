@@ -13,6 +13,8 @@ const FAILED_RESENDS: u32 = 3;
 pub(super) struct BlackHole {
     largest_passed: u32,
     stuck: Option<Stuck>,
+    /// Where a segment was lost though it was small, as in an outage.
+    small_loss: Option<Position>,
 }
 
 /// The oldest unacknowledged segment, which is larger than any that had passed.
@@ -28,6 +30,9 @@ impl BlackHole {
     /// The oldest unacknowledged data, at `start`, was sent again in a packet of `len` bytes.
     pub fn note_resend(&mut self, start: Position, len: u32, has_later_data_arrived: bool) {
         if len <= self.largest_passed.max(LEAST_MSS) {
+            self.small_loss = Some(start);
+        }
+        if self.small_loss == Some(start) {
             return;
         }
         let first = Stuck {
@@ -46,10 +51,11 @@ impl BlackHole {
         });
     }
 
-    pub fn note_peer(&mut self) {
-        self.stuck
-            .iter_mut()
-            .for_each(|stuck| stuck.is_peer_alive = true);
+    /// The peer acknowledged up to `ack`. Getting past the stuck segment shows nothing, unless that had been cut smaller.
+    pub fn note_peer(&mut self, ack: Position) {
+        if let Some(stuck) = &mut self.stuck {
+            stuck.is_peer_alive |= ack == stuck.start || self.small_loss == Some(stuck.start);
+        }
     }
 
     /// A packet of `len` bytes arrived.

@@ -325,7 +325,7 @@ impl Outgoing {
         let squeezed = self.is_squeezed(now);
         self.window_edge = segment.window.map(|window| ack + window);
         self.windows.note(segment.window);
-        self.black_hole.note_peer();
+        self.black_hole.note_peer(ack);
         self.note_window();
         for &(start, end) in segment.options.sack() {
             let (start, end) = (self.locate(start).max(ack), self.locate(end).min(self.sent));
