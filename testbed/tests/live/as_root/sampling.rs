@@ -41,7 +41,8 @@ fn weights_restore_the_total_and_ends_sampled_at_different_rates_still_join() {
                 .unwrap();
         }
         for agent in agents {
-            assert!(!agent.stop().unwrap().contains("lost"));
+            let log = agent.stop().unwrap();
+            assert!(!log.contains("lost"), "{log}");
         }
 
         let clients = rig.export(&[&rig.path("client")], &[]);
