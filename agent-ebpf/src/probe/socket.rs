@@ -149,7 +149,8 @@ impl Socket {
     #[inline(always)]
     pub fn mark<'a>(sock: Object) -> Option<&'a mut Self> {
         const CREATE: u64 = 1;
-        Self::storage(sock, CREATE)
+        // If two CPUs create it at once, one fails. The second try finds the other's.
+        Self::storage(sock, CREATE).or_else(|| Self::storage(sock, CREATE))
     }
 
     /// Starts to track a connection, and decides on its first turn.
