@@ -28,6 +28,9 @@ const TASK_UNINTERRUPTIBLE: u32 = 2;
 /// A thread that runs for less than this between a timeout and its next sleep is still waiting for the same thing.
 const RETRY_NS: u64 = 500_000;
 
+/// A spell on the CPU that is shorter than this, and ends in a page fault that reads from disk, was mostly the faults' own work.
+const FAULT_NS: u64 = 500_000;
+
 /// Whether this CPU is running a timer's function.
 #[btf_map]
 static IN_TIMER: PerCpuArray<u32, 1> = PerCpuArray::new();
@@ -53,6 +56,13 @@ pub fn narrows_switch(context: BtfTracePointContext) -> i32 {
 
 #[inline(always)]
 fn leave(thread: &mut Thread, task: Object, task_state: u32, now: u64) {
+    let is_in_fault = task_state & TASK_UNINTERRUPTIBLE != 0
+        && task.bits(Field::TaskInIoWait) != 0
+        && task::call_number(task) < 0;
+    if is_in_fault && now < thread.since_ns + FAULT_NS {
+        let length = thread.lap(now);
+        thread.charge(activity::MEMORY, length, now);
+    }
     thread.charge_running(now);
     if task_state == 0 {
         return become_runnable(thread, task);
