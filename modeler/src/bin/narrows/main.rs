@@ -13,8 +13,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    aggregate, causal, compare, completions, explain, export, fleet, label, model, sql, traffic,
-    whatif,
+    aggregate, compare, completions, explain, export, fleet, label, model, sql, whatif,
 };
 
 /// Groups RPCs into a few blobs, and names what each was waiting for.
@@ -40,9 +39,9 @@ enum Command {
     Sql(sql::Arguments),
     #[cfg(feature = "traffic")]
     #[command(subcommand)]
-    Traffic(traffic::Arguments),
+    Traffic(commands::traffic::Arguments),
     #[cfg(feature = "causal")]
-    Causal(causal::Arguments),
+    Causal(commands::causal::Arguments),
     Completions(completions::Arguments),
 }
 
@@ -74,9 +73,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Aggregate(arguments) => aggregate::run(&arguments)?,
         Command::Sql(arguments) => sql::run(&arguments)?,
         #[cfg(feature = "traffic")]
-        Command::Traffic(arguments) => traffic::run(&arguments)?,
+        Command::Traffic(arguments) => commands::traffic::run(&arguments)?,
         #[cfg(feature = "causal")]
-        Command::Causal(arguments) => causal::run(&arguments)?,
+        Command::Causal(arguments) => commands::causal::run(&arguments)?,
         Command::Completions(arguments) => completions::run(&arguments, Command::command())?,
     }
     Ok(ExitCode::SUCCESS)
