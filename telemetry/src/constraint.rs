@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::cause::Cause;
+use crate::{cause::Cause, units::largest};
 
 pub struct ConstraintSpec {
     name: &'static str,
@@ -191,13 +191,7 @@ impl Constraint {
 
     /// The constraint with the largest part, or `Unknown` if all are zero.
     pub fn leading<T: PartialOrd + Default + Copy>(parts: &[T; Self::COUNT]) -> Self {
-        let mut leader = (Self::Unknown, T::default());
-        for (constraint, &part) in Self::ALL.into_iter().zip(parts) {
-            if part > leader.1 {
-                leader = (constraint, part);
-            }
-        }
-        leader.0
+        largest(Self::ALL, parts).unwrap_or(Self::Unknown)
     }
 }
 

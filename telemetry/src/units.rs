@@ -7,6 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+/// Every path carries a segment of this size (RFC 9293).
+pub(crate) const LEAST_MSS: u32 = 536;
+
 /// A moment on one clock, in nanoseconds since that clock's origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Instant(pub u64);
@@ -130,6 +133,20 @@ impl Sub for Position {
     fn sub(self, earlier: Self) -> u64 {
         (self.0 - earlier.0).max(0) as u64
     }
+}
+
+/// The name of the first of the largest parts, unless all are zero.
+pub(crate) fn largest<Name, T: PartialOrd + Default + Copy, const N: usize>(
+    names: [Name; N],
+    parts: &[T; N],
+) -> Option<Name> {
+    let mut leader = (None, T::default());
+    for (name, &part) in names.into_iter().zip(parts) {
+        if part > leader.1 {
+            leader = (Some(name), part);
+        }
+    }
+    leader.0
 }
 
 #[cfg(test)]

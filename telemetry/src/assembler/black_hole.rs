@@ -1,10 +1,7 @@
 //! Tells an MTU black hole from other loss: one large segment is sent again and again, none
 //! of its size has ever arrived, and the peer is still there.
 
-use crate::units::Position;
-
-/// Every path carries a segment of this size (RFC 9293).
-const LEAST_MSS: u32 = 536;
+use crate::units::{LEAST_MSS, Position};
 
 /// Random loss of 5% takes a given segment this many times more in one case of 160,000.
 const FAILED_RESENDS: u32 = 3;

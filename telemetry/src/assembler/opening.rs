@@ -13,7 +13,7 @@ use crate::{
     budget::{Constraint, Waits},
     cause::{Cause, Causes, Evidence},
     record::{Flags, Outcome, Record, Role},
-    units::{Instant, Span},
+    units::{Instant, LEAST_MSS, Span},
 };
 
 /// A greeting, two requests for TLS, two hellos, a flight in two parts, and an RPC.
@@ -21,9 +21,6 @@ const MAX_TURNS: usize = 8;
 
 /// A TLS record starts with a header of this length.
 const RECORD_HEADER: u64 = 5;
-
-/// No path's full segment is shorter (RFC 9293), so a shorter one ends a write.
-const LEAST_MSS: u64 = 536;
 
 /// A handshake that is cut off after this long has kept its caller waiting.
 const STUCK_US: u64 = 500_000;
@@ -164,7 +161,8 @@ impl Opening {
         }
         exchange.request += len;
         exchange.writes += u32::from(!turns.is_mid_write);
-        turns.is_mid_write = !is_pushed && len >= LEAST_MSS;
+        // A shorter segment ends a write.
+        turns.is_mid_write = !is_pushed && len >= LEAST_MSS.into();
     }
 
     /// The application took this many bytes in one read.

@@ -14,7 +14,7 @@ pub use self::{
     list::{Cause, CauseSpec, Nature, Wording},
     split::Causes,
 };
-use crate::budget::Constraint;
+use crate::{budget::Constraint, units::largest};
 
 /// Rows of earlier rules were recorded without causes.
 pub const FIRST_RULES_VERSION: u32 = 4;
@@ -38,20 +38,9 @@ impl Cause {
         first.copied().unwrap_or(Constraint::Delay)
     }
 
-    /// Whether only the server's thread can show it.
-    pub fn is_of_thread(self) -> bool {
-        self <= Self::Upstream || self == Self::BusyWorker
-    }
-
     /// The cause with the largest part, or `Unknown` if all are zero.
     pub fn leading<T: PartialOrd + Default + Copy>(parts: &[T; Self::COUNT]) -> Self {
-        let mut leader = (Self::Unknown, T::default());
-        for (cause, &part) in Self::ALL.into_iter().zip(parts) {
-            if part > leader.1 {
-                leader = (cause, part);
-            }
-        }
-        leader.0
+        largest(Self::ALL, parts).unwrap_or(Self::Unknown)
     }
 }
 
