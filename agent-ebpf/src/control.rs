@@ -13,6 +13,9 @@ pub const MAX_SERVER_PORTS: usize = 16;
 /// long, so the agent may forget idle connections.
 pub const DESCRIBE_EVERY_NS: u64 = 30_000_000_000;
 
+/// The weight of a turn that is recorded only because the request that it was made for is.
+pub const KEPT_FOR_PARENT: u16 = u16::MAX;
+
 /// Fixed at load time, as the global `SETTINGS`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -29,6 +29,8 @@ pub mod kind {
     pub const UNREAD: u8 = 9;
     /// A [`ThreadTime`](super::ThreadTime) from the last read or write to this write.
     pub const WORKED: u8 = 10;
+    /// A [`Call`](super::Call).
+    pub const CALL: u8 = 11;
 }
 
 #[repr(C)]
@@ -141,6 +143,17 @@ pub struct Note {
     pub port: u16,
     /// Which [`activity`] it is about, plus one. Zero if there is no note.
     pub about: u16,
+}
+
+/// What a client's turns are made for from now on.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    pub header: Header,
+    /// The cookie of the socket whose request was being served. Zero if there is none, or it is not recorded.
+    pub parent: u64,
+    /// Non-zero if the thread serves several requests at once.
+    pub has_shared_thread: u64,
 }
 
 /// The application read, or peeked.

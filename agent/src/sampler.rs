@@ -57,7 +57,14 @@ impl Sampler {
         let cost = TURN_COST * (1 + bytes / SEGMENT_BYTES).min(DEAREST_TURN) as f64;
         self.spent += cost;
         // A turn that was chosen under a heavier load says nothing of the load now.
-        self.offered += cost * f64::from(weight.min(self.one_in.into()));
+        let weight = weight.min(self.one_in.into());
+        // One that was kept for its parent is as much dearer at a lower interval as its parent is.
+        self.offered += cost
+            * f64::from(if weight == 0 {
+                self.one_in.into()
+            } else {
+                weight
+            });
     }
 
     /// Ends a step of this length, and gives the next interval.

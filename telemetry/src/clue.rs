@@ -5,6 +5,7 @@
 use crate::{
     cause::{Cause, Subject},
     event::KernelName,
+    record::Parent,
     units::Span,
 };
 
@@ -14,6 +15,8 @@ pub enum Clue<'a> {
     Unread(&'a ThreadTime),
     /// What the thread that is writing did for this request since it last read or wrote.
     Worked(&'a ThreadTime),
+    /// The request that this client's turns are made for from now on.
+    Parent(Option<Parent>),
     /// The send buffer is full, and has this size.
     SendBuffer(u32),
     /// The device in whose qdisc data waited.

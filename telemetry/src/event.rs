@@ -65,6 +65,16 @@ pub struct Sampling {
 
 impl Sampling {
     pub const EVERY_TURN: Self = Self { turn: 0, weight: 1 };
+
+    /// The weight of a turn that is recorded only because its parent is. Its row stands for no RPC.
+    pub const KEPT_FOR_PARENT: u32 = u32::MAX;
+
+    pub(crate) fn row_weight(self) -> u32 {
+        match self.weight {
+            Self::KEPT_FOR_PARENT => 0,
+            weight => weight,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

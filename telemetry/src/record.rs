@@ -40,7 +40,15 @@ pub struct Record {
     /// They sum to the latency.
     pub causes: Causes,
     pub evidence: Option<Evidence>,
+    /// For a call, the request that its thread was working for.
+    pub parent: Option<Parent>,
     pub metrics: Metrics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parent {
+    pub connection: u64,
+    pub link: Link,
 }
 
 impl Record {
@@ -75,6 +83,11 @@ impl Record {
     /// Only these feed counts and latency percentiles.
     pub fn is_plain(&self) -> bool {
         self.kind == Kind::Rpc && !self.flags.contains(Flags::SETUP)
+    }
+
+    /// A plain RPC that sampling chose, and did not just keep for its parent.
+    pub fn is_counted(&self) -> bool {
+        self.is_plain() && self.weight > 0
     }
 
     /// Whether its latency belongs in percentiles.
@@ -127,6 +140,20 @@ impl Role {
             Self::Server => Self::Client,
             Self::Client => Self::Server,
         }
+    }
+}
+
+named! {
+    /// How a call's parent is known.
+    Link {
+        /// One thread read the request and made the call, and served no other meanwhile.
+        Thread = "thread",
+        /// The process serves several at once, and the order of its reads and writes tells which.
+        Order = "order",
+        /// The call lies within no other request of its process.
+        Nesting = "nesting",
+        /// The process passes messages on, and no other request has the call's sizes.
+        Size = "size",
     }
 }
 

@@ -124,6 +124,10 @@ fn describe(socket: &mut Socket, tcp: Object, now: u64) {
     if described {
         socket.described_ns = now;
         socket.owner_pid = 0;
+        // The agent may have forgotten the last parent, or may not.
+        if socket.reported_parent != 0 {
+            socket.reported_parent = u64::MAX;
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod encrypted;
 mod headers;
 mod kernel;
 mod lifecycle;
+mod links;
 mod listener;
 mod packets;
 mod qdisc;

@@ -14,7 +14,7 @@ use crate::{
     emit, encrypted,
     headers::{self, Headers, TcpHeader},
     kernel::{Object, now_ns},
-    listener,
+    links, listener,
     quiet::{Reason, Slot},
     serving,
     socket::{Origin, Socket, follows_threads, sees_writes},
@@ -91,7 +91,13 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
             Field::RcvNxt
         });
         if (end_seq.wrapping_sub(next) as i32) > 0 {
-            socket.saw_request(next, headers.tcp.ack(), headers.payload_len);
+            let is_first = !socket.has_asked && !socket.midstream;
+            if socket.saw_request(next, headers.tcp.ack(), headers.payload_len) {
+                match outgoing {
+                    true => links::call(socket, tcp, next, is_first),
+                    false => links::serve(socket, next),
+                }
+            }
             if outgoing && follows_threads() {
                 socket.asked_ns = now_ns();
             }
@@ -123,6 +129,7 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
             false => socket.arrived_ns = now,
         }
     }
+    links::report(socket, now);
     report(packet, &headers, direction, tcp, socket, now);
     if outgoing && has_data {
         socket.sent_ns = now;
@@ -149,6 +156,10 @@ fn meet(packet: &SkBuffContext, headers: &Headers, tcp: Object, socket: &mut Soc
             socket.begin(tcp, Origin::Connected);
             // Only the first SYN is sent from inside `connect`, before `snd_nxt` moves.
             let inside_connect = tcp.get::<u32>(Field::SndNxt) == tcp.get::<u32>(Field::SndUna);
+            if inside_connect {
+                let request_seq = socket.sent_seq;
+                links::call(socket, tcp, request_seq, false);
+            }
             if inside_connect && socket.weight != 0 {
                 let now = emit::introduce(socket, tcp, Object::new(packet.as_ptr()));
                 emit::owner(socket, now);

@@ -78,7 +78,7 @@ fn leave(thread: &mut Thread, task: Object, task_state: u32, now: u64) {
     let is_on_file = task_state & TASK_UNINTERRUPTIBLE != 0 && kind & call::FILE != 0;
     thread.state = if thread.is_reclaiming || task::is_in_memory_stall(task) {
         state::ON_MEMORY
-    } else if awaits_io && number < 0 {
+    } else if is_in_fault {
         // A page of its own is read back in.
         state::ON_MEMORY
     } else if (awaits_io && task_state & TASK_UNINTERRUPTIBLE != 0) || is_on_file {

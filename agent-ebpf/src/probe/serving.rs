@@ -27,7 +27,7 @@ pub fn read_unsampled(sock: Object) {
             thread.charge_running(now_ns());
         }
         take_up(thread, sock);
-        (thread.is_fresh, thread.is_on_sample) = (false, false);
+        (thread.is_fresh, thread.is_on_sample, thread.parent) = (false, false, 0);
     }
 }
 
@@ -61,6 +61,7 @@ pub fn read_request(socket: &mut Socket, sock: Object, now: u64) {
     let is_same = take_up(thread, sock);
     let has_begun = socket.mark.thread == thread.id && !socket.mark.has_replied;
     (thread.is_on_sample, thread.request_ns) = (true, now);
+    (thread.parent, thread.parent_ns) = (socket.cookie, now);
     if has_begun && socket.mark.at_ns > socket.arrived_ns {
         // It reads more of what had come before its last read, as TLS does.
         if now < socket.mark.at_ns + PAUSE_NS {
@@ -137,10 +138,14 @@ fn add_note(thread: &Thread, since: u64, time: &mut ThreadTime) {
 /// The running thread read from a socket of which it is the client. Its sleeps since it asked were for that.
 #[inline(always)]
 pub fn read_answer(socket: &Socket, sock: Object) {
-    let Some(thread) = Thread::of(Object::current_task()).filter(|_| socket.asked_ns != 0) else {
+    let Some(thread) = Thread::of(Object::current_task()) else {
         return;
     };
     let now = now_ns();
+    (thread.parent, thread.parent_ns) = (socket.parent, now);
+    if socket.asked_ns == 0 {
+        return;
+    }
     let waited = now.saturating_sub(socket.asked_ns);
     let mut left = waited;
     for slept in [
@@ -174,6 +179,9 @@ pub fn wrote(socket: &mut Socket, now: u64) {
     }
     thread.charge_running(now);
     thread.settle();
+    if !socket.mark.has_replied {
+        thread.note_reply(socket.cookie, &socket.mark);
+    }
     report_work(socket, thread, now);
     socket.mark.set(thread, now, true);
 }

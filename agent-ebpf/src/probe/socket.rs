@@ -9,12 +9,13 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use narrows_agent_ebpf::{
-    control::{MAX_SERVER_PORTS, Settings, is_sampled, mix},
+    control::{KEPT_FOR_PARENT, MAX_SERVER_PORTS, Settings, is_sampled, mix},
     layout::Field,
 };
 
 use crate::{
     kernel::{Object, overridden},
+    links,
     quiet::{Reason, Slot},
     thread::Mark,
 };
@@ -76,6 +77,9 @@ pub struct Socket {
     pub arrived_ns: u64,
     pub asked_ns: u64,
     pub mark: Mark,
+    /// For a client: the cookie of the socket whose recorded request this turn is for, and the last that the agent was told.
+    pub parent: u64,
+    pub reported_parent: u64,
     /// The end of the data handed to the qdisc, and of that which has left it.
     pub sent_seq: u32,
     pub wire_seq: u32,
@@ -104,6 +108,7 @@ pub struct Socket {
     /// Its qdisc plays a network, and so is part of the path.
     pub is_emulated: bool,
     pub lost_event: bool,
+    pub has_shared_thread: bool,
 }
 
 /// How the probe came to meet a connection.
@@ -172,10 +177,14 @@ impl Socket {
         self.ring = (mix(sent) & overridden(&SETTINGS.ring_mask)) as u8;
         self.cookie = 0;
         self.described_ns = 0;
+        (self.parent, self.reported_parent) = (0, 0);
         self.turn = 0;
         (self.is_opening, self.has_asked) = (!self.midstream, false);
         self.align_with(tcp);
         self.weight = weight_of(if self.is_server { received } else { sent });
+        if self.is_server {
+            links::serve(self, received);
+        }
         self.tracked = true;
         // An earlier connection may have had the same addresses and ports.
         Slot::of(tcp).wake();
@@ -193,9 +202,10 @@ impl Socket {
     }
 
     /// `len` new request bytes start at `request_seq` and acknowledge `ack`. They
-    /// open a turn when the client has seen a reply since its last request.
+    /// open a turn when the client has seen a reply since its last request. Says whether they begin a request.
     #[inline(always)]
-    pub fn saw_request(&mut self, request_seq: u32, ack: u32, len: u32) {
+    pub fn saw_request(&mut self, request_seq: u32, ack: u32, len: u32) -> bool {
+        let is_new = ack != self.request_ack || !self.has_asked;
         if ack != self.request_ack {
             self.request_ack = ack;
             self.turn = self.turn.wrapping_add(1);
@@ -203,6 +213,8 @@ impl Socket {
             if !self.is_opening || self.turn > OPENING_TURNS {
                 self.is_opening = false;
                 self.weight = weight_of(request_seq);
+            } else if self.weight == KEPT_FOR_PARENT {
+                self.weight = 0;
             }
         }
         if !self.has_asked {
@@ -210,6 +222,7 @@ impl Socket {
             // After a greeting, a request for TLS may be of any size.
             self.is_opening &= self.turn != 0 || !PLAINLY_AN_RPC.contains(&len);
         }
+        is_new
     }
 
     /// Stops waiting for exits from a qdisc that has gone, or is now part of the path.

@@ -22,6 +22,10 @@ pub const ROUND: usize = 64;
 /// A shorter wait is not worth a note, nor a place in the history.
 pub const BRIEF_NS: u64 = 100_000;
 
+/// A thread's calls get no parent once about one of its replies in this many is out of turn, and three have been.
+const DOUBT_STEP: u8 = 24;
+const MOST_DOUBT: u8 = 64;
+
 /// Nanoseconds by activity.
 pub type Totals = [u64; activity::COUNT];
 
@@ -47,6 +51,13 @@ pub struct Thread {
     pub is_fresh: bool,
     /// The request that it last read is sampled.
     pub is_on_sample: bool,
+    /// For how many more replies it counts as serving several requests at once.
+    pub shared_for: u8,
+    /// Rises with each reply that was not to the request that it seemed to work for, and falls with the others.
+    pub doubt: u8,
+    /// The cookie of the socket whose recorded request it works for, or zero, and when it took that up.
+    pub parent: u64,
+    pub parent_ns: u64,
     /// When it came into this state.
     pub since_ns: u64,
     pub totals: Totals,
@@ -126,10 +137,44 @@ impl Thread {
         (self.awaited_ns, self.nudged_ns) = (0, 0);
         (self.timed_out_ns, self.slept_ns) = (0, 0);
         (self.serving, self.asked_ns, self.client_port) = (0, 0, 0);
+        (self.shared_for, self.doubt, self.parent) = (0, 0, 0);
         self.totals_when_woken = self.totals;
         // Whoever had the slot before is as good as idle from the start of time.
         self.newest = self.newest.wrapping_add(1);
         self.history[self.newest as usize % HISTORY] = activity::OTHER as u64;
+    }
+
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.shared_for != 0
+    }
+
+    /// An event loop that has slept since its last read was woken for something else.
+    #[inline(always)]
+    fn has_lost_track(&self) -> bool {
+        self.is_shared() && self.woken_ns > self.parent_ns
+    }
+
+    #[inline(always)]
+    pub fn parent(&self) -> u64 {
+        match self.has_lost_track() || self.doubt >= MOST_DOUBT {
+            true => 0,
+            false => self.parent,
+        }
+    }
+
+    /// It begins to answer a recorded request. That shows whether it acts on each read before the next.
+    #[inline(always)]
+    pub fn note_reply(&mut self, cookie: u64, mark: &Mark) {
+        self.shared_for = match mark.thread == self.id && mark.requests == self.requests {
+            true => self.shared_for.saturating_sub(1),
+            false => u8::MAX,
+        };
+        if self.parent == cookie {
+            self.doubt = self.doubt.saturating_sub(1);
+        } else if !self.has_lost_track() {
+            self.doubt = self.doubt.saturating_add(DOUBT_STEP);
+        }
     }
 
     /// Ends the current spell, and gives its length.

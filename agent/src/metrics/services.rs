@@ -63,6 +63,7 @@ impl Service {
             ("pod_namespace", namespace),
             ("role", role.name()),
             ("port", &port),
+            ("server_port", &port),
             own,
         ];
         page.sample(suffix, &labels, value);
@@ -156,7 +157,7 @@ impl Services {
 
     pub fn count_whole(&mut self, records: &[Record]) {
         let now = Instant::now();
-        for rpc in records.iter().filter(|record| record.is_plain()) {
+        for rpc in records.iter().filter(|record| record.is_counted()) {
             self.counts(&rpc.endpoints, rpc.owner.as_ref(), now)
                 .0
                 .add_rpc(rpc);

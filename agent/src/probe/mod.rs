@@ -20,7 +20,7 @@ use aya::{
     },
 };
 use aya_log::EbpfLogger;
-use narrows_agent_ebpf::control::{Loss, MAX_RINGS, MAX_SERVER_PORTS, Settings};
+use narrows_agent_ebpf::control::{KEPT_FOR_PARENT, Loss, MAX_RINGS, MAX_SERVER_PORTS, Settings};
 use narrows_telemetry::units::Instant;
 
 use self::btf::Group;
@@ -189,7 +189,7 @@ impl Probe {
 
     pub fn set_one_in(&mut self, one_in: u16) -> Result<()> {
         self.one_in
-            .set(0, u32::from(one_in), 0)
+            .set(0, u32::from(one_in.min(KEPT_FOR_PARENT - 1)), 0)
             .context("cannot set the sampling rate")
     }
 

@@ -3,14 +3,17 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use bytemuck::Pod;
-use narrows_agent_ebpf::events::{self, Header, TcpState, kind, tcp_state};
+use narrows_agent_ebpf::{
+    control::KEPT_FOR_PARENT,
+    events::{self, Header, TcpState, kind, tcp_state},
+};
 use narrows_telemetry::{
     clue::Clue,
     event::{
         Endpoints, Event, EventKind, KernelName, Qdisc, Sampling, Segment, SocketState, TcpFlags,
         TcpOptions,
     },
-    record::Role,
+    record::{Link, Parent, Role},
     units::{Instant, Seq, Span},
 };
 
@@ -48,7 +51,10 @@ pub fn record(
             at: Instant(time_ns),
             sampling: Sampling {
                 turn: header.turn,
-                weight: header.weight.into(),
+                weight: match header.weight {
+                    KEPT_FOR_PARENT => Sampling::KEPT_FOR_PARENT,
+                    weight => weight.into(),
+                },
             },
             follows_loss: header.follows_loss != 0,
             kind,
@@ -122,6 +128,16 @@ fn find_clue(bytes: &[u8], header: &Header, mut take: impl FnMut(Clue<'_>)) -> O
     match header.kind {
         kind::UNREAD => take(Clue::Unread(&clues::thread_time(view(bytes)?))),
         kind::WORKED => take(Clue::Worked(&clues::thread_time(view(bytes)?))),
+        kind::CALL => {
+            let call: &events::Call = view(bytes)?;
+            take(Clue::Parent((call.parent != 0).then_some(Parent {
+                connection: call.parent,
+                link: match call.has_shared_thread {
+                    0 => Link::Thread,
+                    _ => Link::Order,
+                },
+            })));
+        }
         kind::INGRESS => {
             let state = &view::<events::Packet>(bytes)?.state;
             (state.is_unwritable != 0).then(|| take(Clue::SendBuffer(state.sk_sndbuf)))?;

@@ -23,6 +23,7 @@ const CONSTRAINT_WIDTHS: (usize, usize) =
 pub enum Field {
     Process,
     Role,
+    Service,
     Port,
     Peer,
     Rpcs,
@@ -37,15 +38,15 @@ pub enum Field {
 
 impl Field {
     #[rustfmt::skip]
-    const ALL: [Self; 12] = [
-        Self::Process, Self::Role, Self::Port, Self::Peer, Self::Rpcs, Self::Failed,
+    const ALL: [Self; 13] = [
+        Self::Process, Self::Role, Self::Service, Self::Port, Self::Peer, Self::Rpcs, Self::Failed,
         Self::P50, Self::P99, Self::Throughput, Self::Budget, Self::Constraint, Self::Cause,
     ];
 
     /// A narrow screen loses these, in this order.
     #[rustfmt::skip]
-    const SPARE: [Self; 9] = [
-        Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Constraint, Self::Peer, Self::Rpcs,
+    const SPARE: [Self; 10] = [
+        Self::Service, Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Constraint, Self::Peer, Self::Rpcs,
     ];
 
     pub fn of(order: Order) -> Self {
@@ -65,7 +66,8 @@ impl Field {
     pub fn is_in(self, by: Grouping) -> bool {
         !matches!(
             (self, by),
-            (Self::Peer, Grouping::Process) | (Self::Process | Self::Port, Grouping::Peer)
+            (Self::Peer, Grouping::Process)
+                | (Self::Process | Self::Service | Self::Port, Grouping::Peer)
         )
     }
 
@@ -74,6 +76,7 @@ impl Field {
         match self {
             Self::Process => ("PROCESS", 8),
             Self::Role => ("ROLE", 6),
+            Self::Service => ("SERVICE", 7),
             Self::Port => ("PORT", 5),
             Self::Peer => ("PEER", 7),
             Self::Rpcs => ("RPC/S", 6),
@@ -97,6 +100,7 @@ impl Field {
         let text = match self {
             Self::Process => line.process.as_deref().map(printable),
             Self::Role => Some(line.role.to_string()),
+            Self::Service => line.service.as_deref().map(printable),
             Self::Port => line.port.map(|port| port.to_string()),
             Self::Peer => line.peer.clone(),
             Self::Rpcs => Some(rate(line.rpcs_per_sec)),
@@ -140,11 +144,18 @@ impl Columns {
             widths.fold(field.heading().1, usize::max)
         };
         let least = |field: Field| match field {
-            Field::Process | Field::Peer => (field, widest(field).min(NAME_WIDTHS.1)),
+            Field::Process | Field::Service | Field::Peer => {
+                (field, widest(field).min(NAME_WIDTHS.1))
+            }
             _ if field.is_number() => (field, widest(field)),
             _ => (field, field.heading().1),
         };
-        let fields = Field::ALL.into_iter().filter(|field| field.is_in(by));
+        // A service that is called after its process needs no column.
+        let has_own_name = |line: &Line| line.service.is_some() && line.service != line.process;
+        let is_shown = |&field: &Field| {
+            field.is_in(by) && (field != Field::Service || lines.iter().any(has_own_name))
+        };
+        let fields = Field::ALL.into_iter().filter(is_shown);
         let mut columns = Self(fields.map(least).collect());
         for spare in Field::SPARE {
             let is_needed = spare == sorted || (spare, by) == (Field::Peer, Grouping::Peer);
@@ -155,6 +166,7 @@ impl Columns {
         let wishes = [
             (Field::Peer, widest(Field::Peer)),
             (Field::Process, widest(Field::Process).min(NAME_WIDTHS.0)),
+            (Field::Service, widest(Field::Service).min(NAME_WIDTHS.0)),
             (Field::Constraint, CONSTRAINT_WIDTHS.1),
             (Field::Constraint, CONSTRAINT_WIDTHS.0),
             (Field::Budget, BAR_WIDTHS.0),
@@ -258,6 +270,7 @@ mod tests {
     fn every_width_is_filled_and_never_overrun_whatever_a_process_is_called() {
         let line = Line {
             process: Some("数据库\x1b[2J (checkout-7d9f8b6c5d-x2x9q)".to_owned()),
+            service: Some("checkout\x1b[2J".to_owned()),
             role: Role::Server,
             port: Some(65_535),
             peer: Some("2001:db8:1234:5678:9abc:def0:1234:5678".to_owned()),

@@ -67,15 +67,21 @@ impl View {
 }
 
 fn name(line: &Line) -> impl Ord {
-    (&line.process, line.role, line.port, &line.peer)
+    (
+        &line.process,
+        line.role,
+        &line.service,
+        line.port,
+        &line.peer,
+    )
 }
 
 fn words_of(line: &Line) -> String {
-    let [process, peer] =
-        [&line.process, &line.peer].map(|name| name.as_deref().unwrap_or_default());
+    let [process, service, peer] =
+        [&line.process, &line.service, &line.peer].map(|name| name.as_deref().unwrap_or_default());
     let port = line.port.map(|port| port.to_string()).unwrap_or_default();
     format!(
-        "{process} {} {port} {peer} {} {}",
+        "{process} {} {service} {port} {peer} {} {}",
         line.role,
         line.constraint(),
         line.cause()

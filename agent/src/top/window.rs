@@ -24,6 +24,7 @@ const MAX_KEYS: usize = 1_000;
 struct Key {
     role: Role,
     process: Option<String>,
+    service: Option<String>,
     port: Option<u16>,
     peer: Option<IpAddr>,
 }
@@ -59,6 +60,8 @@ impl Sums {
 #[derive(Clone, Debug)]
 pub struct Line {
     pub process: Option<String>,
+    /// The one that answered. A client does not know it.
+    pub service: Option<String>,
     pub role: Role,
     pub port: Option<u16>,
     pub peer: Option<String>,
@@ -127,7 +130,7 @@ impl Sink for Window {
     }
 
     fn whole_rows(&mut self, records: &[Record]) {
-        for rpc in records.iter().filter(|record| record.is_plain()) {
+        for rpc in records.iter().filter(|record| record.is_counted()) {
             let sums = sums(&mut self.current, &rpc.endpoints, rpc.owner.as_deref());
             let weight = f64::from(rpc.weight);
             sums.rpcs += weight;
@@ -189,7 +192,7 @@ impl Window {
             match by {
                 Grouping::Both => {}
                 Grouping::Process => key.peer = None,
-                Grouping::Peer => (key.process, key.port) = (None, None),
+                Grouping::Peer => (key.process, key.service, key.port) = (None, None, None),
             }
             groups.entry(key).or_default().merge(sums);
         }
@@ -200,6 +203,7 @@ impl Window {
             let or_other = |name: Option<String>| name.unwrap_or_else(|| OTHER.to_owned());
             Line {
                 process: (by != Grouping::Peer).then(|| or_other(key.process)),
+                service: key.service,
                 role: key.role,
                 port: key.port,
                 peer: (by != Grouping::Process)
@@ -227,13 +231,16 @@ fn sums<'a>(
     let mut key = Key {
         role: endpoints.role,
         process: Some(owner.map_or_else(|| "(unknown)".to_owned(), name_of)),
+        service: owner
+            .filter(|_| endpoints.role == Role::Server)
+            .map(|owner| owner.service().to_owned()),
         port: Some(endpoints.server().port()),
         peer: Some(endpoints.remote.ip()),
     };
     if all.len() >= MAX_KEYS && !all.contains_key(&key) {
         key.peer = None;
         if all.len() >= 2 * MAX_KEYS && !all.contains_key(&key) {
-            (key.process, key.port) = (None, None);
+            (key.process, key.service, key.port) = (None, None, None);
         }
     }
     all.entry(key).or_default()

@@ -17,6 +17,8 @@ pub enum Error {
     NoRows,
     #[error("too few rows: it has {rows}, and a comparison takes at least {fewest}")]
     TooFewRows { rows: usize, fewest: usize },
+    #[error("it has no column of times to find a change by: give the later rows as a second input")]
+    NoTimes,
     #[error("at most {limit} blobs can be asked for")]
     TooManyBlobs { limit: usize },
     #[error("no row of {group} has all of the --features")]

@@ -1,7 +1,7 @@
 //! Tables to numbers: fit blobs, describe them, compare two sets of rows, predict and explain.
 //!
 //! ```text
-//! Rows ─ dataset ─ fit (selector, features, mixture, cut, merge) ─ describe, diagnosis ─ Model
+//! Rows ─ dataset ─ fit (selector, features, mixture, cut, merge) ─ describe, services, diagnosis ─ Model
 //! ```
 //!
 //! `model.json` keeps each blob's meaning, evidence and advice as sentences, so those are made here too.
@@ -20,6 +20,7 @@ pub mod fit;
 pub mod fleet;
 pub mod model;
 mod options;
+pub mod services;
 pub mod shares;
 pub mod totals;
 #[cfg(feature = "traffic")]

@@ -14,7 +14,7 @@ use narrows_mixture::distance::Empirical;
 use narrows_telemetry::{
     budget::Constraint,
     cause::Cause,
-    record::{self, SLOW_FAILURE_US},
+    record::{self, Kind, Outcome, SLOW_FAILURE_US},
     support::Support,
 };
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,14 @@ pub struct Totals {
     pub weight: f64,
     pub rpcs: f64,
     pub failed: f64,
+    /// Each outcome's share of those, and how many of them kept their callers waiting.
+    #[serde(default)]
+    pub failed_by_outcome: BTreeMap<String, f64>,
+    #[serde(default)]
+    pub failed_slowly: f64,
+    /// The weight of the turns that held several RPCs at once.
+    #[serde(default)]
+    pub multiplexed: f64,
     /// The sampled RPCs that those are estimated from, and whether they are too few to trust.
     #[serde(default)]
     pub recorded: f64,
@@ -64,6 +72,25 @@ impl Totals {
         self.causes()
             .first()
             .map_or(Cause::Unknown, |&(cause, _)| cause)
+    }
+
+    pub fn share_of(&self, cause: Cause) -> f64 {
+        self.time_by_cause
+            .get(cause.name())
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub fn failed_share(&self) -> f64 {
+        self.failed / self.rpcs.max(f64::MIN_POSITIVE)
+    }
+
+    /// The commonest outcome of its failures.
+    pub fn failure(&self) -> Option<&str> {
+        let outcomes = self.failed_by_outcome.iter();
+        outcomes
+            .max_by(|one, other| one.1.total_cmp(other.1))
+            .map(|(name, _)| name.as_str())
     }
 
     /// Whether its rows are set-up and farewells, which hold no time of their own.
@@ -103,6 +130,7 @@ pub struct Sums {
     counts: Totals,
     /// Of the plain RPCs, and of the other turns.
     support: [Support; 2],
+    by_outcome: [f64; Outcome::FAILURES.len()],
     micros: Option<f64>,
     setup_micros: f64,
     by_constraint: [f64; Constraint::COUNT],
@@ -122,22 +150,30 @@ impl Sums {
         let latency = latency.map(|name| Cells::of(table, name));
         let digested = digests::are_in(table).then(|| Cells::of(table, "rows"));
         let mut sums = Self::default();
-        let mut micros = 0.0;
+        let [kind, outcome] = ["kind", "outcome"].map(|name| Cells::of(table, name));
+        let (mut micros, mut timed) = (0.0, Vec::with_capacity(rows.len()));
         for &row in rows {
             let (weight, time_us) = (weights[row], sorts.time_us(row));
             sums.counts.weight += weight;
-            sums.add_budget(&budgets, row, weight, time_us > 0.0 || !sorts.have_time());
+            let has_time = time_us > 0.0 || !sorts.have_time();
+            sums.add_budget(&budgets, row, weight, has_time);
+            timed.extend(has_time.then_some((row, weight)));
             micros += weight * time_us;
             let is_plain = sorts.is_plain(row);
             let recorded = digested.and_then(|rows| rows.number(row)).unwrap_or(1.0);
             sums.support[usize::from(!is_plain)]
                 .add(if weight > 0.0 { recorded } else { 0.0 }, weight);
             if !is_plain {
+                let is_multiplexed =
+                    kind.text(row) == Some(Kind::Multiplexed.name()) && time_us > 0.0;
+                sums.counts.multiplexed += if is_multiplexed { weight } else { 0.0 };
                 continue;
             }
             let has_failed = sorts.has_failed(row);
             sums.counts.rpcs += weight;
-            sums.counts.failed += if has_failed { weight } else { 0.0 };
+            if has_failed {
+                sums.add_failure(outcome.text(row), weight, sorts.is_timed(row));
+            }
             if let Some(spreads) = &spreads {
                 // A digest of failures may hold both quick and slow ones.
                 let all_count = !has_failed || record::is_slow_failure(sorts.flags(row), 0.0);
@@ -150,14 +186,22 @@ impl Sums {
                 sums.latencies.extend(value.map(|value| (value, weight)));
             }
         }
-        let timed = rows
-            .iter()
-            .filter(|&&row| sorts.time_us(row) > 0.0 || !sorts.have_time());
-        sums.by_cause =
-            CauseTimes::of(table).sums(&Vec::from_iter(timed.map(|&row| (row, weights[row]))));
+        sums.by_cause = CauseTimes::of(table).sums(&timed);
         sums.counts.rows = rows.len();
         sums.micros = sorts.have_time().then_some(micros);
         sums
+    }
+
+    fn add_failure(&mut self, outcome: Option<&str>, weight: f64, is_slow: bool) {
+        self.counts.failed += weight;
+        self.counts.failed_slowly += if is_slow { weight } else { 0.0 };
+        for (sum, failure) in self.by_outcome.iter_mut().zip(Outcome::FAILURES) {
+            *sum += if outcome == Some(failure.name()) {
+                weight
+            } else {
+                0.0
+            };
+        }
     }
 
     fn add_budget(&mut self, budgets: &Budgets<'_>, row: usize, weight: f64, has_time: bool) {
@@ -177,6 +221,8 @@ impl Sums {
         self.counts.weight += other.counts.weight;
         self.counts.rpcs += other.counts.rpcs;
         self.counts.failed += other.counts.failed;
+        self.counts.failed_slowly += other.counts.failed_slowly;
+        self.counts.multiplexed += other.counts.multiplexed;
         self.setup_micros += other.setup_micros;
         self.support
             .iter_mut()
@@ -191,13 +237,15 @@ impl Sums {
             .by_constraint
             .iter_mut()
             .chain(&mut self.shares)
-            .chain(&mut self.by_cause);
+            .chain(&mut self.by_cause)
+            .chain(&mut self.by_outcome);
         sums.zip(
             other
                 .by_constraint
                 .iter()
                 .chain(&other.shares)
-                .chain(&other.by_cause),
+                .chain(&other.by_cause)
+                .chain(&other.by_outcome),
         )
         .for_each(|(sum, part)| *sum += part);
         other
@@ -223,6 +271,9 @@ impl Sums {
         let by_constraint = fractions(Constraint::ALL, self.by_constraint);
         let support = self.support[usize::from(self.counts.rpcs == 0.0)];
         Totals {
+            failed_by_outcome: fractions(Outcome::FAILURES, self.by_outcome)
+                .map(|(outcome, share)| (outcome.name().to_owned(), share))
+                .collect(),
             recorded: support.rows,
             few_rows: support.is_thin(),
             setup_share: self.setup_micros / self.micros.unwrap_or_default().max(1.0),

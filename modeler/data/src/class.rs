@@ -29,6 +29,9 @@ pub struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
+    /// All that it reads of a table.
+    pub const COLUMNS: [&'static str; 5] = ["role", "kind", "outcome", "flags", "size_class"];
+
     pub fn of(table: &'a DataFrame) -> Self {
         Self {
             sorts: Sorts::of(table),

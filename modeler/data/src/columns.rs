@@ -96,7 +96,11 @@ impl Columns {
             let correction = corrections.iter().rfind(|(corrected, _)| corrected == name);
             let is_named = |names: &[String]| names.iter().any(|named| named == name);
             let kind = match correction.map_or_else(
-                || guess(name, column.holds(), columns.are_digests),
+                || match schema::record_column(name).filter(|_| columns.are_records) {
+                    Some(spec) if spec.purpose == Purpose::Category => Kind::Category,
+                    Some(_) if schema::OF_SERVICES.contains(&name) => Kind::Ignored,
+                    _ => guess(name, column.holds(), columns.are_digests),
+                },
                 |&(_, kind)| kind,
             ) {
                 kind if is_named(&features) && !kind.may_be_feature() => Kind::Other,

@@ -1,7 +1,7 @@
-//! Files to one prepared table: read, stitch, join, filter, spool and write.
+//! Files to one prepared table: read, link, stitch, join, filter, spool and write.
 //!
 //! ```text
-//! input ─ stream (upgrade, stitch, join, attributes, filter, sample) ─ Rows ─ output
+//! input ─ stream (link, upgrade, stitch, join, attributes, services, filter, sample) ─ Rows ─ output
 //! ```
 //!
 //! The table is polars' [`DataFrame`]. Its columns are whole numbers of 32 or 64 bits, `Float64`,
@@ -19,14 +19,17 @@ pub mod digests;
 mod error;
 pub mod filter;
 pub mod format;
+mod ids;
 pub mod input;
 mod join;
+mod link;
 mod options;
 pub mod output;
 mod progress;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 pub mod rows;
+pub mod services;
 mod stitch;
 pub mod stream;
 pub mod table;

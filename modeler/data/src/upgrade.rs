@@ -79,13 +79,17 @@ pub fn add_causes(table: &mut DataFrame) {
         return;
     }
     let named = Cells::of(table, schema::CAUSE);
-    let unknown = Cells::of(table, &Cause::Unknown.column());
+    let [unknown, latency] = [&Cause::Unknown.column(), LATENCY].map(|name| Cells::of(table, name));
     let has_times = Cause::ALL
         .iter()
         .any(|cause| table::has(table, &cause.column()));
     // Among newer digests, an older one has zeros.
     let is_old = |row: usize| match named.text(row).filter(|_| has_times) {
-        Some(name) => name == Cause::Unknown.name() && unknown.number(row) == Some(0.0),
+        Some(name) => {
+            name == Cause::Unknown.name()
+                && unknown.number(row) == Some(0.0)
+                && latency.number(row) != Some(0.0)
+        }
         None => true,
     };
     let are_old: Vec<bool> = (0..table.height()).map(is_old).collect();

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     clue::Clue,
     event::{Endpoints, Event, EventKind, Owner, Sampling, Segment, SocketState, TcpFlags},
-    record::{Flags, Record, Role},
+    record::{Flags, Parent, Record, Role},
     stitch::Stitcher,
     units::{Instant, Position, Seq, Span},
 };
@@ -54,6 +54,8 @@ pub(super) struct Connection {
     pub closure: Closure,
     pub now: Instant,
     pub sampling: Sampling,
+    /// Of the next turn.
+    pub parent: Option<Parent>,
     pub dscp: Option<u8>,
     pub overlap_score: u8,
     turns_opened: u32,
@@ -79,6 +81,7 @@ impl Connection {
             closure: Closure::default(),
             now: event.at,
             sampling: event.sampling,
+            parent: None,
             dscp: None,
             is_pushed: false,
             overlap_score: 0,
@@ -138,6 +141,7 @@ impl Connection {
             (Clue::ListenQueue { backlog, was_full }, _) => {
                 self.handshake.listen_queue = Some(ListenQueue { backlog, was_full });
             }
+            (Clue::Parent(parent), _) => self.parent = parent,
             (_, None) => {}
             (Clue::SendBuffer(bytes), Some(flow)) => flow.history.send_buffer = Some(bytes),
             (Clue::Device(name), Some(flow)) => flow.history.device = Some(name),
@@ -548,6 +552,7 @@ impl Connection {
         );
         turn.flags
             .set(Flags::ROLE_GUESSED, self.endpoints.role_guessed);
+        turn.parent = self.parent;
         self.turns_opened = sampling.turn.saturating_add(1);
         self.opening.open_turn(sampling.turn);
         let flow = self.flow.as_mut()?;

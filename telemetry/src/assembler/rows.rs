@@ -172,7 +172,8 @@ impl Connection {
         };
         let may_continue = !turn.detached && turn.last_request_at.is_some();
         let (number, piece, weight) = (turn.number, turn.piece, turn.weight);
-        let (request_seq, response_seq) = (turn.request_seq, turn.response_seq);
+        let (request_seq, response_seq, parent) =
+            (turn.request_seq, turn.response_seq, turn.parent);
         turn.advance(ends);
         let record = Record {
             turn: number,
@@ -188,6 +189,7 @@ impl Connection {
             congestion_control,
             causes,
             evidence,
+            parent,
             metrics,
             ..self.bare_record(start, budget, output)
         };
@@ -254,13 +256,14 @@ impl Connection {
             kind: Kind::Rpc,
             outcome: Outcome::ConnectFailed,
             flags: Flags::empty(),
-            weight: self.sampling.weight,
+            weight: self.sampling.row_weight(),
             dscp: self.dscp,
             congestion_control: None,
             budget,
             setup: Waits::default(),
             causes: Causes::default(),
             evidence: None,
+            parent: self.parent,
             metrics: Metrics::default(),
         }
     }

@@ -3,7 +3,7 @@
 use super::{ledger::Ledger, shape};
 use crate::{
     event::Sampling,
-    record::{Flags, Kind},
+    record::{Flags, Kind, Parent},
     units::{Instant, Position, Seq, Span},
 };
 
@@ -29,6 +29,7 @@ pub(super) struct Turn {
     pub number: u32,
     pub piece: u32,
     pub weight: u32,
+    pub parent: Option<Parent>,
     pub flags: Flags,
     /// The raw numbers at which the whole turn's messages start.
     pub request_seq: Seq,
@@ -65,7 +66,8 @@ impl Turn {
         Self {
             number: sampling.turn,
             piece: 0,
-            weight: sampling.weight,
+            weight: sampling.row_weight(),
+            parent: None,
             flags: Flags::empty(),
             request_seq: request_start.seq(),
             response_seq: response_start.seq(),

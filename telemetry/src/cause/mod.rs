@@ -20,6 +20,19 @@ use crate::{budget::Constraint, units::largest};
 pub const FIRST_RULES_VERSION: u32 = 4;
 
 impl Cause {
+    /// Waits for a server's workers, which grow with whatever holds those.
+    pub const QUEUES: [Self; 2] = [Self::BusyWorker, Self::AcceptQueue];
+
+    /// Waits that belong to the path between two ends, and to neither's program.
+    pub const OF_PATHS: [Self; 7] = [
+        Self::SynLoss,
+        Self::Shaper,
+        Self::Mtu,
+        Self::Policer,
+        Self::PacketLoss,
+        Self::Queue,
+        Self::Distance,
+    ];
     pub const fn name(self) -> &'static str {
         self.spec().name
     }

@@ -99,7 +99,7 @@ impl Digester {
         let mut groups = HashMap::<Vec<i64>, Vec<usize>>::default();
         let mut order = Vec::new();
         let mut codes = Vec::new();
-        for row in rows {
+        for row in rows.filter(|&row| source.weight(row) > 0.0) {
             source.codes(row, &mut codes);
             match groups.get_mut(&codes) {
                 Some(rows) => rows.push(row),
@@ -317,6 +317,12 @@ fn category(table: &Table, name: &str) -> Option<Texts> {
             let role = table.column("role");
             let is_servers = |row| has(role, row, Role::Client.name()) == (name == "remote_port");
             Texts::from_keys(rows.map(|row| column.int(row).filter(|_| is_servers(row))))
+        }
+        // It is what clients' digests know a service by.
+        "local_addr" => {
+            let role = table.column("role");
+            let is_servers = |row| !has(role, row, Role::Client.name());
+            Texts::from_keys(rows.map(|row| column.text(row).filter(|_| is_servers(row))))
         }
         "flags" => {
             let texts = column.to_texts();

@@ -36,13 +36,14 @@ pub const OTHER: &str = "(other)";
 const FIXED: [&str; 6] = ["host", "role", "size_class", "kind", "outcome", "flags"];
 
 /// Of the two ports only the server's is kept, since a client's is a matter of chance.
-const DEFAULT_CATEGORIES: [&str; 13] = [
+const DEFAULT_CATEGORIES: [&str; 14] = [
     "process",
     "unit",
     "container",
     "container_name",
     "pod",
     "pod_namespace",
+    "local_addr",
     "local_port",
     "remote_addr",
     "remote_port",
@@ -150,7 +151,7 @@ pub fn tabulate(layout: &Layout, digests: &[Digest], percentiles: &[u8]) -> Tabl
     table.set("start", Column::Time(minutes.collect()));
     for (index, name) in layout.categories.iter().enumerate() {
         let values = digests.iter().map(|each| each.categories[index].as_deref());
-        let column = match schema::column(name).map(schema::ColumnSpec::empty) {
+        let column = match schema::record_column(name).map(schema::ColumnSpec::empty) {
             Some(Column::Int(_)) => Column::Int(values.map(|text| text?.parse().ok()).collect()),
             _ => Column::Text(values.collect()),
         };

@@ -68,7 +68,10 @@ impl Header {
         let names = self.columns.iter().map(String::as_str);
         let mut table = schema::assemble(&self.origin.host, rows, names.zip(columns));
         for (key, value) in &self.origin.labels {
-            table.set(key, Column::Text(Texts::repeat(Some(value), rows)));
+            table.set(
+                &schema::label_column(key),
+                Column::Text(Texts::repeat(Some(value), rows)),
+            );
         }
         Some(table)
     }

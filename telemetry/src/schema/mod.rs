@@ -1,13 +1,13 @@
 //! Every column, declared once: the metrics in `metrics.rs`, and the rest here. The table,
 //! stitching, the join, digests, the candidate features and `docs/columns.md` all follow from this.
 
-use std::{fmt::Display, hash::Hash, sync::LazyLock};
+use std::{borrow::Cow, fmt::Display, hash::Hash, sync::LazyLock};
 
 pub use crate::about::{About, End, Pieces, Purpose};
 use crate::{
     about::{
         BUDGET, CATEGORY, CONTEXT, DELAY,
-        End::{Each, Server},
+        End::{Client, Each, Server},
         IDENTITY,
         Pieces::{First, Last, Sum},
     },
@@ -37,7 +37,10 @@ impl ColumnSpec {
     pub fn empty(&self) -> Column {
         match &self.build {
             Some(build) => build(&[]),
-            None if self.purpose == Purpose::Category => Column::Text(Texts::default()),
+            None if self.name == SERVER_PORT => Column::Int(std::iter::empty().collect()),
+            None if self.purpose == Purpose::Category || [ID, PARENT].contains(&&*self.name) => {
+                Column::Text(Texts::default())
+            }
             None => Column::Int(std::iter::empty().collect()),
         }
     }
@@ -72,13 +75,42 @@ pub fn columns() -> &'static [ColumnSpec] {
         schema.joined();
         schema.budget();
         schema.causes();
+        schema.services();
         schema.0
     });
     &COLUMNS
 }
 
+/// A column that is Narrows's own in any table.
 pub fn column(name: &str) -> Option<&'static ColumnSpec> {
+    record_column(name).filter(|_| !OF_SERVICES.contains(&name))
+}
+
+/// A column of a table that is known to hold records.
+pub fn record_column(name: &str) -> Option<&'static ColumnSpec> {
     columns().iter().find(|spec| spec.name == name)
+}
+
+pub const SERVICE: &str = "service";
+pub const SERVER_PORT: &str = "server_port";
+pub const CALLER: &str = "caller";
+pub const ID: &str = "id";
+pub const PARENT: &str = "parent";
+pub const LINK: &str = "link";
+pub const PARENT_CONNECTION: &str = "parent_connection";
+pub const CALLS: &str = "calls_us";
+pub const CRITICAL: &str = "critical_us";
+
+/// Analysts' tables and operators' labels use such names for things of their own.
+#[rustfmt::skip]
+pub const OF_SERVICES: [&str; 9] = [SERVICE, SERVER_PORT, CALLER, ID, PARENT, LINK, PARENT_CONNECTION, CALLS, CRITICAL];
+
+/// The column that holds a label. One called `service` names the host's programs.
+pub fn label_column(key: &str) -> Cow<'_, str> {
+    match key != SERVICE && OF_SERVICES.contains(&key) {
+        true => format!("label_{key}").into(),
+        false => key.into(),
+    }
 }
 
 /// These columns add up over the pieces of a turn, as the budget does.
@@ -165,7 +197,7 @@ impl Schema {
         self.int("duration_us", DELAY.pieces(Sum).features(&[("", 10)]).digest_features(&[(75, 10)]).compared(), "From the request's first byte to the delivery of the response's last.", |row| Some(row.budget.duration_us()));
         self.int("latency_us", DELAY.pieces(Sum).features(&[("", 5)]).digest_features(&[(25, 60), (75, 5), (95, 65)]), "What the caller waited: the duration and, on a connection's first RPC, the connect and the set-up.", |row| Some(row.latency_us()));
         self.text("constraint", BUDGET, "The largest part of the time budget.", |row| Some(row.budget.constraint()));
-        self.int("weight", IDENTITY, "How many RPCs this sampled row stands for.", |row| Some(row.weight));
+        self.int("weight", IDENTITY, "How many RPCs this sampled row stands for. Zero if it was kept only for its [parent](services.md#sampling).", |row| Some(row.weight));
         self.text("flags", IDENTITY, "Any of `midstream`, `role-guessed`, `events-lost`, `setup`, `gave-up` and `options-cut`, joined by a vertical bar.", |row| Some(row.flags));
     }
 
@@ -222,6 +254,18 @@ impl Schema {
                     ints(move |row| Some(row.budget.in_phase(phase, constraint))));
             }
         }
+    }
+
+    fn services(&mut self) {
+        self.add(SERVICE, CATEGORY, "The server's [name](services.md#names), whichever end recorded the row, or its address if that end was never recorded.", None);
+        self.add(SERVER_PORT, CATEGORY.end(Server), "The server's port.", None);
+        self.add(CALLER, CATEGORY.end(Client), "The client's name, if that end was recorded.", None);
+        self.add(ID, IDENTITY, "`HOST/CONNECTION/TURN`, as `narrows explain --id` takes it.", None);
+        self.add(PARENT, IDENTITY.pieces(First).end(Client), "The `id` of the RPC that was being served when this one was made.", None);
+        self.text(LINK, IDENTITY.pieces(First).end(Client), "[How that is known](services.md#links): `thread`, `order`, `nesting` or `size`.", |row| Some(row.parent?.link));
+        self.int(PARENT_CONNECTION, IDENTITY.pieces(First), "In `.rpcs` files only: the `connection` that its thread was working for. The modeler checks it, and makes `parent` of it.", |row| Some(row.parent?.connection));
+        self.add(CALLS, BUDGET.pieces(First), "How long it waited on the calls whose parent it is. Parallel calls count once.", None);
+        self.add(CRITICAL, BUDGET.pieces(First).end(Client), "This call's part of its parent's `calls_us`.", None);
     }
 
     fn causes(&mut self) {

@@ -1,19 +1,27 @@
-//! What changed between two sets of rows, overall and blob by blob.
+//! What changed between two sets of rows, overall, service by service and blob by blob.
 
+mod blobs;
+mod by_service;
 mod changes;
+mod culprit;
 mod judge;
 mod matching;
+mod measure;
+mod onset;
 mod resample;
 mod tail;
 
 use narrows_data::{
     DataFrame, Rows,
+    filter::Filter,
     input::{HostRecords, Input},
+    rows,
+    services::Directory,
     table,
 };
 
 pub use self::{
-    changes::{BlobChange, Change, Comparison, Side},
+    changes::{BlobChange, Change, Comparison, Culprit, Onset, ServiceChange, Side, Verdict},
     resample::Interval,
     tail::Attribution,
 };
@@ -30,19 +38,32 @@ pub struct Sides {
     table: DataFrame,
     host_records: HostRecords,
     pub earlier_rows: usize,
+    onset: Option<Onset>,
     pub warnings: Vec<String>,
 }
 
 impl Sides {
     /// Refuses a side that has too few rows.
     pub fn check(rows: &Rows) -> Result<()> {
-        match rows.count < fit::FEWEST_ROWS {
-            true => Err(Error::TooFewRows {
-                rows: rows.count,
-                fewest: fit::FEWEST_ROWS,
-            }),
-            false => Ok(()),
-        }
+        check_count(rows.count)
+    }
+
+    /// Cuts one recording where a change began. If none stands out, it is cut in the middle.
+    pub fn at_onset(mut rows: Rows) -> Result<Self> {
+        rows.draw_sample(0)?;
+        let table = counted(rows.table)?;
+        let onset = onset::find(&table)?;
+        let sides = onset
+            .sides()
+            .map(|range| Filter::new(&[], range).rows(&table));
+        sides.iter().try_for_each(|rows| check_count(rows.len()))?;
+        Ok(Self {
+            table: table::take(&table, &sides.concat()),
+            host_records: rows.input.host_records,
+            earlier_rows: sides[0].len(),
+            onset: Some(onset),
+            warnings: rows.input.warnings,
+        })
     }
 
     /// Of more rows than may be held, a side is a weighted sample.
@@ -59,9 +80,16 @@ impl Sides {
         host_records.append(after.input.host_records);
         warnings.retain(|warning| !after.input.warnings.contains(warning));
         warnings.extend(after.input.warnings);
-        let earlier_rows = before.table.height();
+        let sides = [counted(before.table)?, counted(after.table)?];
+        let earlier_rows = sides[0].height();
+        let mut table = table::concat(sides);
+        // A service that is down on one side is known there only by its address.
+        let mut directory = Directory::default();
+        directory.note(&table);
+        directory.name(&mut table);
         Ok(Self {
-            table: table::concat([before.table, after.table]),
+            table,
+            onset: None,
             host_records,
             earlier_rows,
             warnings,
@@ -73,7 +101,7 @@ impl Sides {
         let data = Dataset::new(&self.table, &self.host_records, &options.columns)?;
         let (groups, labels) = fit::fit(&data, options)?;
         options.progress.start("comparing");
-        let comparison = judge::compare(
+        let mut comparison = judge::compare(
             &data,
             &groups,
             &labels,
@@ -81,6 +109,7 @@ impl Sides {
             least_change,
             options.seed,
         );
+        comparison.onset = self.onset;
         Ok(Compared {
             comparison,
             data,
@@ -88,6 +117,26 @@ impl Sides {
             labels,
         })
     }
+}
+
+fn check_count(rows: usize) -> Result<()> {
+    match rows < fit::FEWEST_ROWS {
+        true => Err(Error::TooFewRows {
+            rows,
+            fewest: fit::FEWEST_ROWS,
+        }),
+        false => Ok(()),
+    }
+}
+
+/// Without the rows that stand for nothing.
+fn counted(mut table: DataFrame) -> Result<DataFrame> {
+    let weights = rows::weights(&table)?;
+    let kept: Vec<usize> = (0..weights.len())
+        .filter(|&row| weights[row] > 0.0)
+        .collect();
+    table::keep(&mut table, &kept);
+    Ok(table)
 }
 
 pub struct Compared<'a> {

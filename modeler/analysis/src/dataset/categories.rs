@@ -7,12 +7,15 @@ use narrows_data::{
     table::{Cells, Texts},
 };
 use narrows_mixture::{criteria::entropy, distance::cosine};
+use narrows_telemetry::schema;
 use serde::{Deserialize, Serialize};
 
 use super::names;
 
 /// Stands for a missing value.
 pub const NONE: &str = "(none)";
+
+const HOST: &str = "host";
 
 const LISTED_VALUES: usize = 5;
 
@@ -59,8 +62,13 @@ impl Categories {
         // Each digest may well have a value of its own.
         let may_hold_ids = !are_chosen && !digests::are_in(table);
         let mut categories: Vec<Category> = Vec::new();
+        // Of those that divide rows alike, these say it best.
+        let mut names: Vec<&String> = names.iter().collect();
+        names.sort_by_key(|name| {
+            !are_chosen && ![HOST, schema::SERVICE, schema::CALLER].contains(&name.as_str())
+        });
         for (name, column) in names
-            .iter()
+            .into_iter()
             .filter_map(|name| Some((name, Cells::of(table, name).present()?)))
         {
             let texts = column.to_texts();
@@ -178,8 +186,8 @@ impl Category {
     }
 }
 
-/// The most telling values, in words.
-pub fn findings(compositions: &[Composition], is_everything: bool) -> Vec<String> {
+/// The most telling values, in words. `whose` is such as "this blob comes".
+pub fn findings(compositions: &[Composition], whose: &str, is_everything: bool) -> Vec<String> {
     let who = compositions
         .iter()
         .filter(|composition| !NOT_WHO.contains(&composition.category.as_str()));
@@ -196,11 +204,11 @@ pub fn findings(compositions: &[Composition], is_everything: bool) -> Vec<String
         } else {
             format!(", against {} elsewhere", percent(share.share_elsewhere))
         };
-        format!(
-            "{} of this blob comes from {category} {}{against}",
-            percent(share.share),
-            share.value
-        )
+        let whence = match category.as_str() {
+            schema::SERVICE => format!("RPCs to {}", share.value),
+            _ => format!("{category} {}", share.value),
+        };
+        format!("{} of {whose} from {whence}{against}", percent(share.share))
     };
     // A second finding must be strong, and not the first over again under another name.
     let first = leaders

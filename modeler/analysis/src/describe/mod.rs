@@ -101,7 +101,7 @@ pub(crate) fn describe(
             group: group.selector.to_string(),
             meaning: meaning_of(constraint, is_client, data.columns.are_records, &totals),
             evidence,
-            who: dataset::findings(&composition, others.is_empty()),
+            who: dataset::findings(&composition, "this blob comes", others.is_empty()),
             advice: data.columns.are_records.then(|| {
                 let remedy = Remedy::of(data.table, &data.weights, rows, cause);
                 what_would_help(remedy.advice(Some("these RPCs")), &totals)

@@ -1,12 +1,15 @@
 //! The hosts, racks and other values whose RPCs are much slower or faster than like RPCs elsewhere (thesis, 5.5 and 6.6).
 //!
 //! Blobs show such a value only while it differs by more than RPCs do among
-//! themselves. So each RPC is set against those of its own service and size.
+//! themselves. So each RPC is set against those of its own size, one service at a time.
 
-use foldhash::{HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 use narrows_data::{
     format::{count, number, percent},
-    rows::Sorts,
+    rows::{self, Sorts},
+    services::is_address,
     table::Cells,
 };
 use narrows_mixture::{distance::Empirical, thin};
@@ -16,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     dataset::{Category, Dataset, NONE},
     fit::Label,
+    services::{Groups, Name},
 };
 
 const JUDGED_ROWS: usize = 200_000;
@@ -28,8 +32,14 @@ const LEAST_FACTOR: f64 = 1.4;
 const LEAST_ERRORS: f64 = 6.0;
 const LEAST_SPREADS: f64 = 4.0;
 
+/// Its plain median must differ the same way, by this factor. Otherwise it only asks for other things.
+const LEAST_MEDIANS: f64 = 1.1;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OddOne {
+    /// Among whose RPCs.
+    #[serde(flatten)]
+    pub name: Option<Name>,
     pub category: String,
     pub value: String,
     /// Its latency over its fellows', as a geometric mean.
@@ -47,86 +57,103 @@ struct Suspect<'a> {
     errors: f64,
 }
 
-/// The clearest comes first. Each later one is odd even once the earlier are allowed for.
-pub fn odd_ones(data: &Dataset<'_>, labels: &[Label], set_aside: &[usize]) -> Vec<OddOne> {
-    // A link's rate shows in large RPCs and its queue in small ones, so each would dilute the other.
-    let size_class = Cells::of(data.table, "size_class");
-    let is_small = |&(row, _): &Residual| size_class.text(row) == Some(SizeClass::Small.name());
-    let (small, larger) = residuals(data, set_aside).into_iter().partition(is_small);
-    let mut sizes: [(&str, Vec<Residual>); 2] = [("small", small), ("medium and large", larger)];
-    let mut found: Vec<OddOne> = Vec::new();
-    for _ in 0..MOST_FINDINGS * sizes.len() {
-        let suspects = sizes.iter().enumerate().flat_map(|(size, (_, residuals))| {
-            data.categories.who().filter_map(move |category| {
-                Some((size, suspect(category, residuals, &data.weights)?))
-            })
-        });
+/// The clearest comes first.
+pub fn odd_ones(data: &Dataset<'_>, labels: &[Label], services: &Groups) -> Vec<OddOne> {
+    // Servers that are known only by their addresses are each other's peers, if they have one port.
+    let mut peers = BTreeMap::<Name, Vec<usize>>::new();
+    for (name, rows) in &services.working {
+        let shared = if is_address(&name.service) {
+            Name::of_port(name.port)
+        } else {
+            name.clone()
+        };
+        peers.entry(shared).or_default().extend(rows);
+    }
+    let (sorts, size_class) = (Sorts::of(data.table), Cells::of(data.table, "size_class"));
+    let all_rows: usize = peers.values().map(Vec::len).sum();
+    let mut found = Vec::new();
+    for (name, mut rows) in peers {
+        rows.retain(|&row| sorts.is_timed(row));
+        rows.sort_unstable();
+        let rows = thin(
+            &rows,
+            (JUDGED_ROWS * rows.len() / all_rows).max(JUDGED_ROWS / 100),
+        );
+        // A link's rate shows in large RPCs and its queue in small ones, so each would dilute the other.
+        let is_small = |&row: &usize| size_class.text(row) == Some(SizeClass::Small.name());
+        let (small, larger): (Vec<usize>, _) = rows.into_iter().partition(is_small);
+        for (size, rows) in [("small", small), ("medium and large", larger)] {
+            let describe = |(suspect, own): (Suspect<'_>, Vec<usize>)| {
+                (
+                    suspect.errors,
+                    suspect.describe(&name, size, &own, &data.weights, labels),
+                )
+            };
+            found.extend(suspects(data, &rows).into_iter().map(describe));
+        }
+    }
+    found.sort_by(|one, other| other.0.total_cmp(&one.0));
+    let mut distinct: Vec<OddOne> = Vec::new();
+    for (_, odd) in found {
+        let is_new =
+            |known: &OddOne| (&known.category, &known.value) != (&odd.category, &odd.value);
+        if distinct.len() < MOST_FINDINGS && distinct.iter().all(is_new) {
+            distinct.push(odd);
+        }
+    }
+    distinct
+}
+
+/// Each with its rows. A later one is odd even once the earlier are allowed for.
+fn suspects<'a>(data: &'a Dataset<'_>, rows: &[usize]) -> Vec<(Suspect<'a>, Vec<usize>)> {
+    if (rows.len() as f64) < 2.0 * FEWEST_ROWS {
+        return Vec::new();
+    }
+    let latency = rows::latency_column(data.table);
+    let median = |rows: &[usize]| Some(data.values(latency, rows)?.quantile(0.5).max(1.0));
+    let (mut residuals, mut found) = (residuals(data, rows), Vec::new());
+    for _ in 0..MOST_FINDINGS {
+        let suspects = data
+            .categories
+            .who()
+            .filter_map(|category| suspect(category, &residuals, &data.weights));
         let clearest = suspects.reduce(|best, next| {
-            if next.1.errors > best.1.errors {
+            if next.errors > best.errors {
                 next
             } else {
                 best
             }
         });
-        let Some((size, suspect)) = clearest else {
+        let Some(suspect) = clearest else {
             break;
         };
-        let (name, residuals) = &mut sizes[size];
-        let mut own = Vec::new();
-        for (row, residual) in residuals {
-            if suspect.category.codes[*row] as usize == suspect.code {
-                *residual -= suspect.effect;
-                own.push(*row);
-            }
+        let is_own = |row: &usize| suspect.category.codes[*row] as usize == suspect.code;
+        for (_, residual) in residuals.iter_mut().filter(|(row, _)| is_own(row)) {
+            *residual -= suspect.effect;
         }
-        let odd = suspect.describe(name, &own, &data.weights, labels);
-        if found
-            .iter()
-            .all(|known| (&known.category, &known.value) != (&odd.category, &odd.value))
-        {
-            found.push(odd);
+        let (own, others): (Vec<usize>, Vec<usize>) = rows.iter().copied().partition(is_own);
+        let plainly = median(&own)
+            .zip(median(&others))
+            .map(|(own, others)| (own / others).ln());
+        if plainly.is_some_and(|plainly| plainly * suspect.effect.signum() >= LEAST_MEDIANS.ln()) {
+            found.push((suspect, own));
         }
     }
-    found.truncate(MOST_FINDINGS);
     found
 }
 
-fn residuals(data: &Dataset<'_>, set_aside: &[usize]) -> Vec<Residual> {
-    let Some(latency) = data
-        .columns
-        .main_latency()
-        .filter(|_| data.columns.are_records)
-    else {
-        return Vec::new();
-    };
+fn residuals(data: &Dataset<'_>, rows: &[usize]) -> Vec<Residual> {
     let names = [
-        latency,
+        rows::latency_column(data.table),
         "request_bytes",
         "response_bytes",
-        "local_port",
-        "remote_port",
     ];
-    let [latency, request, response, local_port, remote_port] =
-        names.map(|name| Cells::of(data.table, name));
+    let [latency, sizes @ ..] = names.map(|name| Cells::of(data.table, name));
     let sorts = Sorts::of(data.table);
-    let set_aside: HashSet<&usize> = set_aside.iter().collect();
-    let is_timed =
-        |&row: &usize| sorts.is_timed(row) && data.weights[row] > 0.0 && !set_aside.contains(&row);
-    let timed: Vec<usize> = (0..data.table.height()).filter(is_timed).collect();
     let mut likes = HashMap::<_, Vec<Residual>>::default();
-    for row in thin(&timed, JUDGED_ROWS) {
-        let bytes =
-            request.number(row).unwrap_or_default() + response.number(row).unwrap_or_default();
-        let port = if sorts.is_client(row) {
-            remote_port
-        } else {
-            local_port
-        };
-        let key = (
-            sorts.is_client(row),
-            port.int(row),
-            (2.0 * bytes.max(1.0).log2()) as u32,
-        );
+    for &row in rows {
+        let bytes: f64 = sizes.iter().filter_map(|cells| cells.number(row)).sum();
+        let key = (sorts.is_client(row), (2.0 * bytes.max(1.0).log2()) as u32);
         let logged = latency
             .number(row)
             .map(|latency| (row, latency.max(1.0).ln()));
@@ -191,7 +218,14 @@ fn suspect<'a>(
 }
 
 impl Suspect<'_> {
-    fn describe(&self, size: &str, rows: &[usize], weights: &[f64], labels: &[Label]) -> OddOne {
+    fn describe(
+        &self,
+        name: &Name,
+        size: &str,
+        rows: &[usize],
+        weights: &[f64],
+        labels: &[Label],
+    ) -> OddOne {
         let mut in_blobs = HashMap::<u32, f64>::default();
         for &row in rows {
             labels[row]
@@ -210,13 +244,14 @@ impl Suspect<'_> {
             self.category.values[self.code].clone(),
         );
         let finding = format!(
-            "{category} {value} is {} times as {} as the others for {size} RPCs ({} rows{})",
+            "{category} {value} is {} times as {} as the others for {size} RPCs to {name} ({} rows{})",
             number((10.0 * self.effect.abs().exp()).round() / 10.0),
             if self.effect > 0.0 { "slow" } else { "fast" },
             count(rows.len() as f64),
             home.unwrap_or_default()
         );
         OddOne {
+            name: Some(name.clone()),
             category,
             value,
             factor: self.effect.exp(),

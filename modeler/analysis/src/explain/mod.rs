@@ -1,8 +1,11 @@
-//! One RPC's story: what it was, where its time went, and what its packets did.
+//! One RPC's story: what it was, where its time went, the calls around it, and what its packets did.
 
 mod choose;
 mod packets;
 mod story;
+mod tree;
+
+use std::num::NonZeroUsize;
 
 use narrows_data::{
     DataFrame, ReadOptions, Rows, digests,
@@ -12,15 +15,19 @@ use narrows_data::{
     table::{self, Cells},
 };
 
-use self::packets::Collector;
+use serde::Serialize;
+
 pub use self::{
     choose::{Id, ParseIdError},
     packets::{Point, Transfer},
     story::{Step, Story},
+    tree::{Branch, bottleneck},
 };
+use self::{packets::Collector, tree::Forest};
 use crate::{
     error::{Error, Result},
     model::Model,
+    services::Name,
 };
 
 /// Which RPC to explain.
@@ -39,12 +46,7 @@ pub fn explain(
     model: Option<&Model>,
     read: &ReadOptions,
 ) -> Result<Story> {
-    if digests::are_in(&rows.table) {
-        return Err(Error::Digests("a story"));
-    }
-    if !Budgets::of(&rows.table).is_present() {
-        return Err(narrows_data::Error::NoBudget.into());
-    }
+    check(rows)?;
     let (rpc, chosen_as) = match choice {
         &Choice::TypicalOf(blob) => {
             rows.draw_sample(0)?;
@@ -58,9 +60,9 @@ pub fn explain(
                 format!(", typical of blob {blob}"),
             )
         }
-        Choice::Id(id) => (choose::slowest(rows, Some(id))?, String::new()),
+        Choice::Id(id) => (choose::slowest(rows, Some(id), 1)?, String::new()),
         Choice::Slowest => (
-            choose::slowest(rows, None)?,
+            choose::slowest(rows, None, 1)?,
             format!(", the slowest of {}", count(rows.count as f64)),
         ),
     };
@@ -76,10 +78,64 @@ pub fn explain(
         })?;
     }
     let blob = blobs(&rpc, model)?.and_then(|blobs| blobs[0]);
+    let tree = Forest::around(&rpc, rows, read)?.tree_of(0);
     Ok(Story {
         warnings,
+        tree: if tree.len() > 1 { tree } else { Vec::new() },
         ..Story::of(&rpc, chosen_as, blob, collector.and_then(Collector::finish))
     })
+}
+
+/// The slowest RPCs, slowest first.
+#[derive(Debug, Serialize)]
+pub struct Slowest {
+    pub rows: usize,
+    pub slowest: Vec<Listed>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Listed {
+    pub id: Option<String>,
+    #[serde(flatten)]
+    pub name: Name,
+    pub start: Option<String>,
+    pub latency_us: f64,
+    /// Itself, or the call below it that holds most of its time.
+    pub waited_at: Branch,
+}
+
+pub fn slowest(rows: &Rows, count: NonZeroUsize, read: &ReadOptions) -> Result<Slowest> {
+    check(rows)?;
+    let chosen = choose::slowest(rows, None, count.get())?;
+    let (forest, times) = (
+        Forest::around(&chosen, rows, read)?,
+        table::time_column(&chosen),
+    );
+    let listed = |row: usize| {
+        let tree = forest.below(row);
+        let root = tree.first()?;
+        Some(Listed {
+            id: root.id.clone(),
+            name: root.name.clone(),
+            start: times.map(|times| times.get(row).to_string()),
+            latency_us: root.latency_us,
+            waited_at: bottleneck(&tree)?.clone(),
+        })
+    };
+    Ok(Slowest {
+        rows: rows.count,
+        slowest: (0..chosen.height()).filter_map(listed).collect(),
+    })
+}
+
+fn check(rows: &Rows) -> Result<()> {
+    if digests::are_in(&rows.table) {
+        return Err(Error::Digests("a story"));
+    }
+    match Budgets::of(&rows.table).is_present() {
+        true => Ok(()),
+        false => Err(narrows_data::Error::NoBudget.into()),
+    }
 }
 
 /// Each row's blob, by the model or else by the table's own labels.

@@ -9,12 +9,14 @@ use narrows_data::{
 use narrows_telemetry::{
     budget::{Constraint, Phase},
     cause::Cause,
+    schema,
 };
 use serde::Serialize;
 
-use super::packets::Transfer;
+use super::{packets::Transfer, tree::Branch};
 use crate::{
     describe::{self, Remedy},
+    services::Name,
     totals::Sums,
 };
 
@@ -22,6 +24,8 @@ use crate::{
 pub struct Story {
     /// What `--id` takes. A table without connections has none.
     pub id: Option<String>,
+    #[serde(flatten)]
+    pub name: Name,
     pub chosen_as: String,
     pub blob: Option<u32>,
     pub duration_us: f64,
@@ -35,6 +39,8 @@ pub struct Story {
     pub evidence: Vec<String>,
     pub advice: String,
     pub waterfall: Vec<Step>,
+    /// The request that it was made for, and every call for that. Empty if it has no links.
+    pub tree: Vec<Branch>,
     /// Every column that has a value.
     pub record: serde_json::Map<String, serde_json::Value>,
     /// From a capture or a trace.
@@ -53,18 +59,6 @@ pub struct Step {
     pub constraint: &'static str,
     pub start_us: f64,
     pub length_us: f64,
-}
-
-/// `HOST/CONNECTION/TURN`.
-pub fn id(table: &DataFrame, row: usize) -> Option<String> {
-    let [host, connection, turn] =
-        ["host", "connection", "turn"].map(|name| Cells::of(table, name));
-    Some(format!(
-        "{}/{}/{}",
-        host.text(row)?,
-        connection.int(row)?,
-        turn.int(row)?
-    ))
 }
 
 impl Story {
@@ -107,7 +101,9 @@ impl Story {
         Self {
             cause: times.leading(0).name(),
             causes,
-            id: id(rpc, 0),
+            id: Cells::of(rpc, schema::ID).text(0).map(str::to_owned),
+            name: Name::of_row(rpc, 0),
+            tree: Vec::new(),
             chosen_as,
             blob,
             duration_us: budgets.parts(0).iter().sum(),

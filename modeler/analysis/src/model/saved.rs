@@ -12,6 +12,7 @@ use crate::{
     error::{Error, ModelError, Result},
     fit::{self, Group, Label},
     options::{FitOptions, Selection},
+    services::Groups,
     totals::{Sums, Totals},
 };
 
@@ -63,7 +64,10 @@ impl Model {
             let mut features = groups.iter().flat_map(|group| &group.features);
             features.any(|feature| feature.name == **name)
         };
-        let (diagnosis, set_aside) = Diagnosis::of(data, labels);
+        let services = match data.columns.are_records {
+            true => Groups::of(data.table, &data.weights, 0..data.table.height()),
+            false => Groups::default(),
+        };
         let metrics = data.columns.metrics.iter().map(|(name, _)| name);
         Self {
             format_version: FORMAT_VERSION,
@@ -78,8 +82,8 @@ impl Model {
                 .map(|(name, _)| name.to_owned())
                 .collect(),
             features: metrics.filter(is_feature).cloned().collect(),
-            odd_ones: describe::odd_ones(data, labels, &set_aside),
-            diagnosis,
+            odd_ones: describe::odd_ones(data, labels, &services),
+            diagnosis: Diagnosis::of(data, labels, &services),
             blobs,
             background,
             groups,

@@ -1,6 +1,8 @@
-//! Predicts each service's latency after a change, from its RPCs' time budgets (thesis, 6.5).
+//! Predicts each service's latency after a change, from its RPCs' time budgets and their links (thesis, 6.5).
 
+mod callers;
 mod change;
+mod fate;
 mod relief;
 mod replay;
 mod rpc;
@@ -16,18 +18,24 @@ use narrows_data::{
     time::TimeRange,
 };
 use narrows_mixture::distance::Empirical;
-use narrows_telemetry::{budget::Constraint, support::Support};
+use narrows_telemetry::{budget::Constraint, schema, support::Support};
 use serde::Serialize;
 
 pub use self::relief::Change;
-use self::{change::Guess, rpc::Rpc};
+use self::{fate::Fate, rpc::Rpc};
 use crate::{
     error::{Error, Result},
     totals,
 };
 
 /// What tells services apart, unless the caller says.
-const SERVICE_COLUMNS: [&str; 3] = ["process", "local_port", "remote_port"];
+const SERVICE_COLUMNS: [&str; 5] = [
+    schema::SERVICE,
+    schema::SERVER_PORT,
+    "process",
+    "local_port",
+    "remote_port",
+];
 
 /// A percentile takes this many rows.
 const FEWEST_FOR_P50: usize = 10;
@@ -65,17 +73,8 @@ pub struct Prediction {
     pub high: f64,
 }
 
-/// One RPC, and what is expected of it.
-struct Fate<'a> {
-    rpc: &'a Rpc,
-    guess: Guess,
-    /// Nothing shows how fast it would go.
-    is_open_ended: bool,
-    is_changed: bool,
-}
-
 /// The change touches the rows that meet `only`. Services are the distinct values of the columns
-/// `by`, or else of the process and the server's port.
+/// `by`, or else of the service, its port and the process.
 pub fn forecast(
     table: &DataFrame,
     change: Change,
@@ -102,13 +101,7 @@ pub fn forecast(
         return Err(Error::Digests("a prediction"));
     }
     let rpcs = rpc::read(table, &rows::weights(table)?, &change);
-    let unchanged = |rpc| Fate {
-        rpc,
-        guess: [rpc.duration(); 3],
-        is_open_ended: false,
-        is_changed: false,
-    };
-    let mut fates: Vec<Fate<'_>> = rpcs.iter().map(unchanged).collect();
+    let mut fates: Vec<Fate<'_>> = rpcs.iter().map(Fate::unchanged).collect();
     let touched: Vec<&Rpc> = changed.iter().map(|&row| &rpcs[row]).collect();
     let guesses = match &change {
         Change::LinkSpeed(factor) => change::faster_link(&touched, *factor)
@@ -119,12 +112,14 @@ pub fn forecast(
     };
     for (&row, (guess, is_open_ended)) in changed.iter().zip(guesses) {
         fates[row] = Fate {
-            rpc: &rpcs[row],
             guess,
             is_open_ended,
             is_changed: true,
+            exposure: rpcs[row].exposure.after(&change),
+            ..fates[row]
         };
     }
+    callers::pass_on(table, &mut fates);
 
     let columns: Vec<_> = by
         .iter()
@@ -190,7 +185,7 @@ fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
         Some(totals::stand_for(support.rows, sum(&|_| 1.0)))
     } else if unseen_share > MOST_UNSEEN {
         Some(format!(
-            "{} of its time is out of sight: record the end that sends the data",
+            "{} of its time is out of sight: record every end, with this release's agent",
             percent(unseen_share)
         ))
     } else if open_ended_share > MOST_UNSEEN {
@@ -210,23 +205,11 @@ fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
             )
         };
         // Whole scenarios are compared, rather than each RPC's best and worst.
-        let middle = |fate: &Fate<'_>| {
-            if fate.is_open_ended {
-                fate.guess[2]
-            } else {
-                fate.guess[1]
-            }
-        };
-        let afterwards =
-            |duration: &dyn Fn(&Fate<'_>) -> f64| quantile(&|fate| duration(fate) + fate.setup());
-        let scenarios = [
-            afterwards(&|fate| fate.guess[0])?,
-            afterwards(&middle)?,
-            afterwards(&|fate| fate.guess[2])?,
-        ];
-        let at_best = afterwards(&|fate| (fate.guess[0] - fate.unseen()).max(0.0))?;
+        let [at_best, low, middle, high] =
+            [0, 1, 2, 3].map(|scenario| quantile(&|fate| fate.latencies()[scenario]));
+        let (at_best, scenarios) = (at_best?, [low?, middle?, high?]);
         (fates.len() >= fewest).then_some(Prediction {
-            now: quantile(&|fate| fate.rpc.duration() + fate.rpc.setup.iter().sum::<f64>())?,
+            now: quantile(&|fate| fate.rpc.latency())?,
             low: scenarios.into_iter().fold(at_best, f64::min),
             estimate: cannot_tell.is_none().then_some(scenarios[1]),
             high: scenarios.into_iter().fold(0.0, f64::max),
@@ -244,32 +227,5 @@ fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
         cannot_tell,
         service,
         time,
-    }
-}
-
-impl Fate<'_> {
-    /// What is left of the connect and the set-up.
-    fn setup(&self) -> f64 {
-        self.rpc.setup.iter().sum::<f64>() - f64::from(self.is_changed) * self.rpc.relief.in_setup
-    }
-
-    fn unseen(&self) -> f64 {
-        f64::from(self.is_changed) * self.rpc.relief.unseen
-    }
-
-    /// What is left of the relieved waits stays theirs, unless the RPC has met its floor.
-    fn part_afterwards(&self, constraint: Constraint) -> f64 {
-        let rpc = self.rpc;
-        if !self.is_changed || self.is_open_ended {
-            return rpc.part(constraint);
-        }
-        let left = self.guess[1] - rpc.duration() + rpc.relief.parts.iter().sum::<f64>();
-        let heir = if self.guess[1] <= rpc.service() + rpc.floor.0 {
-            rpc.floor.1
-        } else {
-            Constraint::Bandwidth
-        };
-        let kept = rpc.part(constraint) - rpc.relief.parts[constraint as usize];
-        kept + if constraint == heir { left } else { 0.0 }
     }
 }

@@ -1,5 +1,6 @@
 //! A change, and the part of each RPC's time that it takes away.
 
+use narrows_data::rows::Parts;
 use narrows_telemetry::{budget::Constraint, cause::Cause};
 use serde::Serialize;
 
@@ -16,8 +17,6 @@ fn names<S: serde::Serializer>(lifted: &[impl ToString], serializer: S) -> Resul
     serializer.collect_seq(lifted.iter().map(ToString::to_string))
 }
 
-type Parts = [f64; Constraint::COUNT];
-
 /// Microseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Relief {
@@ -28,6 +27,51 @@ pub struct Relief {
     pub in_setup: f64,
     /// Time that may have been such a wait, for all that was recorded.
     pub unseen: f64,
+}
+
+/// Microseconds that a change further down could take away.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Exposure {
+    /// At most this long went to its calls.
+    pub on_calls: f64,
+    /// It waited this long for a worker.
+    pub in_queue: f64,
+}
+
+impl Exposure {
+    /// `unread` is the service phase's wait in the host, which is a queue unless it has another cause.
+    pub fn of(causes: &[f64; Cause::COUNT], unread: f64) -> Self {
+        let [upstream, unknown] =
+            [Cause::Upstream, Cause::Unknown].map(|cause| causes[cause as usize]);
+        let named: f64 = Cause::QUEUES
+            .map(|cause| causes[cause as usize])
+            .iter()
+            .sum();
+        let unnamed = (unread - named).clamp(0.0, unknown);
+        Self {
+            on_calls: upstream + unknown - unnamed,
+            in_queue: named + unnamed,
+        }
+    }
+
+    /// What is left once the RPC has itself been changed.
+    pub fn after(self, change: &Change) -> Self {
+        let (lifts_calls, lifts_queue) = match change {
+            Change::LinkSpeed(_) => (false, false),
+            Change::Lift(lifted) => (
+                lifted.contains(&Constraint::Application),
+                lifted.contains(&Constraint::LocalHost),
+            ),
+            Change::LiftCauses(lifted) => (
+                lifted.contains(&Cause::Upstream),
+                Cause::QUEUES.iter().any(|cause| lifted.contains(cause)),
+            ),
+        };
+        Self {
+            on_calls: if lifts_calls { 0.0 } else { self.on_calls },
+            in_queue: if lifts_queue { 0.0 } else { self.in_queue },
+        }
+    }
 }
 
 /// An RPC's time, as its row has it.

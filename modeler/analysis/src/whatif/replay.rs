@@ -118,6 +118,7 @@ mod tests {
             start -= 2_000.0 * rng.gen_range(1e-12..1.0_f64).ln();
             Rpc {
                 relief: Default::default(),
+                exposure: Default::default(),
                 weight: 1.0,
                 is_timed: true,
                 is_client: false,

@@ -9,7 +9,9 @@ use narrows_data::{
 };
 use narrows_telemetry::budget::{Constraint, Phase};
 
-use super::relief::{Change, Relief, Spent};
+use super::relief::{Change, Exposure, Relief, Spent};
+
+use crate::services::idle_rows;
 
 /// Ten segments (RFC 6928), which slow start doubles each round trip.
 const INITIAL_WINDOW_BYTES: f64 = 14_480.0;
@@ -30,6 +32,7 @@ pub struct Rpc {
     pub in_service: [f64; Constraint::COUNT],
     /// What the change would take away.
     pub relief: Relief,
+    pub exposure: Exposure,
     /// The least time that its bytes could take on an endless link, and why.
     pub floor: (f64, Constraint),
     /// Equal for the RPCs of one connection, and for those of one client and service.
@@ -40,6 +43,10 @@ pub struct Rpc {
 impl Rpc {
     pub fn duration(&self) -> f64 {
         self.parts.iter().sum()
+    }
+
+    pub fn latency(&self) -> f64 {
+        self.duration() + self.setup.iter().sum::<f64>()
     }
 
     pub fn part(&self, constraint: Constraint) -> f64 {
@@ -62,7 +69,7 @@ impl Rpc {
 
 pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
     let (ignoring, causes) = (change.unbound(), CauseTimes::of(table));
-    let (sorts, budgets) = (Sorts::of(table), Budgets::of(table));
+    let (sorts, budgets, are_idle) = (Sorts::of(table), Budgets::of(table), idle_rows(table));
     let in_service = Constraint::ALL
         .map(|constraint| Cells::of(table, &constraint.phase_column(Phase::Service)));
     let names = [
@@ -132,16 +139,18 @@ pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
         };
         let (parts, setup) = (budgets.parts(row), budgets.setup(row));
         let in_service = in_service.map(|cells| cells.number(row).unwrap_or_default());
+        let causes = causes.parts(row);
         Rpc {
+            exposure: Exposure::of(&causes, in_service[Constraint::LocalHost as usize]),
             relief: change.relief(&Spent {
                 parts: &parts,
                 in_service: &in_service,
                 setup: &setup,
-                causes: causes.parts(row),
+                causes,
                 is_client: sorts.is_client(row),
             }),
             weight: weights[row],
-            is_timed: sorts.is_timed(row),
+            is_timed: sorts.is_timed(row) && !are_idle[row],
             is_client: sorts.is_client(row),
             start: start.number(row).unwrap_or_default(),
             bytes: request + response,

@@ -72,10 +72,16 @@ fn is_digest_file(path: &Path) -> bool {
 
 fn layout(columns: &DataFrame, by: &[String]) -> Result<Layout> {
     let named = by.iter().map(|name| columns::resolve(columns, name));
-    let named: Vec<String> = named.collect::<Result<_>>()?;
+    let mut named: Vec<String> = named.collect::<Result<_>>()?;
+    // Without its port, a `service` would be taken for a label.
+    let has_port = table::has(columns, schema::SERVER_PORT);
+    if has_port && named.iter().any(|name| name == schema::SERVICE) {
+        named.push(schema::SERVER_PORT.to_owned());
+    }
     let added = table::columns(columns).filter(|(name, cells)| {
         let own = name.strip_prefix(schema::PEER_PREFIX).unwrap_or(name);
-        cells.holds() == Some(Type::Text) && schema::column(own).is_none()
+        [schema::SERVICE, schema::SERVER_PORT, schema::CALLER].contains(&own)
+            || (cells.holds() == Some(Type::Text) && schema::record_column(own).is_none())
     });
     let layout = match named.is_empty() {
         true => Layout::default().and_by(added.map(|(name, _)| name)),

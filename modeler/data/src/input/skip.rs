@@ -6,7 +6,10 @@ use std::{
     path::Path,
 };
 
-use narrows_telemetry::file::{self, Block, Reader};
+use narrows_telemetry::{
+    file::{self, Block, Reader},
+    schema,
+};
 use polars_core::prelude::DataFrame;
 
 use super::{
@@ -113,7 +116,8 @@ fn recording(path: &Path, known: &mut DataFrame, wants_times: bool) -> Option<(i
     let labels = origin
         .labels
         .iter()
-        .map(|(key, value)| (key.as_str(), value));
+        .map(|(key, value)| (key.as_str(), value))
+        .filter(|(key, _)| !schema::OF_SERVICES.contains(key));
     for (name, value) in labels.chain([("host", &origin.host)]) {
         table::set(known, table::texts(name, [Some(value)]));
     }

@@ -75,7 +75,7 @@ fn keep_as_peers(joined: &mut DataFrame, of_clients: &Column) {
 fn keep_peer_categories(joined: &mut DataFrame, clients: &DataFrame) {
     for column in clients.columns() {
         let name = column.name().as_str();
-        let is_category = match schema::column(name) {
+        let is_category = match schema::record_column(name) {
             Some(spec) => {
                 spec.about.end == End::Each
                     && matches!(spec.purpose, Purpose::Category | Purpose::Identity)
@@ -107,8 +107,8 @@ fn fill_metrics(joined: &mut DataFrame, clients: &DataFrame) {
             continue;
         };
         match (spec.about.end, spec.purpose) {
-            (End::Server, _) | (_, Purpose::Category | Purpose::Identity) => {}
             (End::Client, _) => table::set(joined, values.clone()),
+            (End::Server, _) | (_, Purpose::Category | Purpose::Identity) => {}
             (End::Each, _) => keep_as_peers(joined, values),
             (End::Sender, _) => table::set(
                 joined,
@@ -158,7 +158,8 @@ fn reconcile_labels(joined: &mut DataFrame, clients: &DataFrame) {
     // Low rates nest in high ones, so the RPC was kept with the higher rate's probability.
     let is_lighter = |pair: usize| {
         let [own, other] = weights.each_ref().map(|cells| cells.int(pair));
-        other.is_some() && other < own
+        // An end that kept it only for its parent says nothing of that.
+        other > Some(0) && (other < own || own == Some(0))
     };
     let knows_the_outcome = |pair: usize| {
         let only_client_failed = theirs.has_failed(pair) && !ours.has_failed(pair);

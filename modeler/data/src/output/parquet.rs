@@ -5,6 +5,7 @@
 
 use std::{fs::File, io::BufWriter, sync::Mutex};
 
+use narrows_telemetry::schema;
 use polars_core::{
     prelude::{ArrowDataType, Column, CompatLevel, DataFrame, DataType, PolarsResult, SchemaExt},
     utils::arrow::array::{Array, DictionaryArray, PrimitiveArray, Utf8ViewArray},
@@ -73,6 +74,10 @@ fn pages(
     let (array, encoding) = match cells.holds() {
         Some(Type::Text) if column.dtype().is_categorical() => {
             (dictionary(cells)?, Encoding::RleDictionary)
+        }
+        // Few ids repeat, so a dictionary of them would only take time.
+        Some(Type::Text) if [schema::ID, schema::PARENT].contains(&column.name().as_str()) => {
+            (plain(&column.cast(&DataType::String)?), Encoding::Plain)
         }
         Some(Type::Text) => (
             plain(&column.cast(&DataType::String)?),

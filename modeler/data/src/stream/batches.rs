@@ -1,11 +1,13 @@
 //! Prepared rows on disk, worked on a few batches at a time.
 
+use narrows_telemetry::schema;
 use polars_core::prelude::DataFrame;
 use rayon::prelude::*;
 
 use super::spool::{Spool, Ticket};
 use crate::{
     error::{Error, Result},
+    ids,
     progress::Progress,
     table::{self, Concat},
 };
@@ -41,9 +43,12 @@ impl Batches {
         take: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {
         let fetch = |index: usize| {
-            let table = self
+            let mut table = self
                 .spool
                 .get_some(&self.tickets[index], |name| table::has(like, name))?;
+            if table::has(like, schema::ID) && !table::has(&table, schema::ID) {
+                ids::add(&mut table);
+            }
             work(index, table::conformed_to(&table, like))
         };
         in_order(self.tickets.len(), (&self.progress, doing), fetch, take)

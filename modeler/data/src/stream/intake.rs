@@ -10,6 +10,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    link::{self, Spans},
+    services::Directory,
     table::{self, Concat},
 };
 
@@ -24,19 +26,22 @@ pub struct Intake<'a> {
     scratch: &'a Path,
     pending: Concat,
     raw: Option<Raw>,
+    directory: Directory,
 }
 
-/// Rows as they were read, in batches.
+/// Rows as they were read, and linked, in batches.
 pub struct Raw {
     pub spool: Spool,
     pub batches: Vec<Ticket>,
     pub index: Index,
     pub most_held: usize,
+    /// The last batch waits for the start of the next, with the end of the one before it.
+    unlinked: Option<(DataFrame, Spans)>,
 }
 
 pub enum Taken {
     Few(DataFrame),
-    Many(Raw),
+    Many(Box<Raw>),
 }
 
 impl<'a> Intake<'a> {
@@ -46,10 +51,12 @@ impl<'a> Intake<'a> {
             scratch,
             pending: Concat::default(),
             raw: None,
+            directory: Directory::default(),
         }
     }
 
     pub fn push(&mut self, table: DataFrame) -> Result<()> {
+        self.directory.note(&table);
         self.pending.push(table);
         let by_cells = HELD_CELLS / self.pending.width().max(1);
         let most_held = self.limit.map_or(by_cells, usize::from);
@@ -59,6 +66,7 @@ impl<'a> Intake<'a> {
                 batches: Vec::new(),
                 index: Index::default(),
                 most_held,
+                unlinked: None,
             });
         }
         match &mut self.raw {
@@ -69,13 +77,15 @@ impl<'a> Intake<'a> {
         }
     }
 
-    pub fn finish(self) -> Result<Taken> {
+    /// Also gives the services that the rows name.
+    pub fn finish(self) -> Result<(Taken, Directory)> {
         let Some(mut raw) = self.raw else {
-            return Ok(Taken::Few(self.pending.finish()));
+            return Ok((Taken::Few(self.pending.finish()), self.directory));
         };
         raw.add(self.pending.finish())?;
+        raw.store(&Spans::default())?;
         raw.index.settle();
-        Ok(Taken::Many(raw))
+        Ok((Taken::Many(Box::new(raw)), self.directory))
     }
 }
 
@@ -92,12 +102,24 @@ impl Raw {
             return batches.try_for_each(|rows| self.add(table::take(&table, rows)));
         }
         if table.height() > 0 {
-            if self.batches.len() >= Index::MAX_BATCHES {
-                return Err(Error::TooManyRows);
-            }
-            self.index.add(self.batches.len(), &table);
-            self.batches.push(self.spool.put(&table)?);
+            let before = self.store(&link::head(&table))?;
+            self.unlinked = Some((table, before));
         }
         Ok(())
+    }
+
+    /// Links the batch that was waiting, and sets it aside. Gives its end.
+    fn store(&mut self, next: &Spans) -> Result<Spans> {
+        let Some((mut table, before)) = self.unlinked.take() else {
+            return Ok(Spans::default());
+        };
+        if self.batches.len() >= Index::MAX_BATCHES {
+            return Err(Error::TooManyRows);
+        }
+        let tail = link::tail(&table);
+        link::link(&mut table, &[&before, next]);
+        self.index.add(self.batches.len(), &table);
+        self.batches.push(self.spool.put(&table)?);
+        Ok(tail)
     }
 }

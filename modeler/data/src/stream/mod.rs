@@ -5,9 +5,10 @@
 //!                └─ many: batches on disk ─ partners ─ prepare ─ spooled ─ sample
 //! ```
 //!
-//! To prepare is to stitch, join, add attributes and filter. Either way gives the
+//! Calls are linked to their parents as they come in. To prepare is to stitch, join, add attributes and services, and filter.
+//! Either way gives the
 //! same rows in the same order, but for the cross-traffic columns and, at a batch's
-//! edge, the name of a wait that only its neighbours explain.
+//! edge, the name of a wait that only its neighbours explain, and the link of a call whose parent is far off.
 
 mod batches;
 mod index;
@@ -22,6 +23,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use narrows_telemetry::schema;
 use polars_core::prelude::DataFrame;
 
 use self::{
@@ -35,6 +37,7 @@ use crate::{
     error::{Error, Result},
     input::{self, Input},
     join::Joined,
+    link,
     options::ReadOptions,
     table,
 };
@@ -55,11 +58,13 @@ impl Rows {
     /// Reads files and folders. `-` is standard input.
     pub fn open(paths: &[impl AsRef<Path>], options: &ReadOptions) -> Result<Self> {
         let paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
-        let steps = Steps::new(options)?;
+        let mut steps = Steps::new(options)?;
         let scratch = options.scratch.clone().unwrap_or_else(env::temp_dir);
         let mut intake = Intake::new(options.held_rows, &scratch);
         let input = input::read_each(&paths, options, &mut |table| intake.push(table))?;
-        match intake.finish()? {
+        let taken;
+        (taken, steps.directory) = intake.finish()?;
+        match taken {
             Taken::Few(table) => Self::held(table, input, &steps, options),
             Taken::Many(raw) => Self::spooled(&raw, input, &steps, options, &scratch),
         }
@@ -68,16 +73,19 @@ impl Rows {
     /// From a table of the caller's own, which is prepared as a file's would be.
     pub fn from_table(table: DataFrame, options: &ReadOptions) -> Result<Self> {
         let table = table::imported(table).map_err(Error::Table)?;
-        Self::held(table, Input::default(), &Steps::new(options)?, options)
+        let mut steps = Steps::new(options)?;
+        steps.directory.note(&table);
+        Self::held(table, Input::default(), &steps, options)
     }
 
     fn held(
-        table: DataFrame,
+        mut table: DataFrame,
         input: Input,
         steps: &Steps<'_>,
         options: &ReadOptions,
     ) -> Result<Self> {
         options.progress.start("joining and filtering");
+        link::link(&mut table, &[]);
         let (table, notes) = steps.apply(table, None)?;
         steps.check(&notes)?;
         Ok(Self::new(table, input, &notes, options))
@@ -95,7 +103,11 @@ impl Rows {
         let (mut tickets, mut notes) = (Vec::new(), Notes::default());
         let prepare = |index: usize| {
             let table = raw.spool.get(&raw.batches[index])?;
-            let (table, notes) = steps.apply(table, Some(partners.of(index)?))?;
+            let (mut table, notes) = steps.apply(table, Some(partners.of(index)?))?;
+            // They are quicker to make again than to store.
+            if notes.made_ids {
+                table::remove(&mut table, schema::ID);
+            }
             Ok((spool.put(&table)?, notes))
         };
         let doing = (&options.progress, "joining and filtering");
@@ -182,6 +194,18 @@ impl Rows {
             Some(batches) => batches.gather(doing, |_, table| Ok(pick(table))),
             None => Ok(pick(self.table.clone())),
         }
+    }
+
+    /// As [`Self::draw_sample`], but by stretches of time if there are links, so that RPCs keep their calls.
+    pub fn draw_trees(&mut self, seed: u64) -> Result<()> {
+        let Some((batches, span)) = self.batches.as_ref().zip(self.span) else {
+            return self.draw_sample(seed);
+        };
+        self.table = match table::Cells::of(&batches.columns, schema::PARENT).is_all_null() {
+            true => sample::draw(batches, self.count, seed)?,
+            false => sample::draw_stretches(batches, self.count, span)?,
+        };
+        Ok(())
     }
 
     /// Makes the table a weighted sample, unless it has every row.

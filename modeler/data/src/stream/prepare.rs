@@ -9,9 +9,12 @@ use crate::{
     error::Result,
     filter::Filter,
     format::count,
+    ids,
     join::{self, Joined},
+    link,
     options::ReadOptions,
     rows::Sorts,
+    services::Directory,
     stitch,
     table::{self, Cells},
     upgrade,
@@ -35,6 +38,7 @@ pub struct Steps<'a> {
     should_join: bool,
     attributes: Vec<Attributes>,
     filter: Filter<'a>,
+    pub directory: Directory,
 }
 
 /// Adds up over batches.
@@ -43,6 +47,8 @@ pub struct Notes {
     /// Every column, with enough of its values to settle its type.
     pub columns: DataFrame,
     pub kept: usize,
+    /// The rows came with no ids.
+    pub made_ids: bool,
     pub span: Option<(i64, i64)>,
     filtered_out: usize,
     /// Rows of the server's, of the client's and of both, before the join and after it.
@@ -59,6 +65,7 @@ impl<'a> Steps<'a> {
             should_join: options.join,
             attributes: attributes.collect::<Result<_>>()?,
             filter: options.filter(),
+            directory: Directory::default(),
         })
     }
 
@@ -77,6 +84,7 @@ impl<'a> Steps<'a> {
         upgrade::add_latency(&mut table);
         upgrade::add_causes(&mut table);
         table = stitch::stitch(table);
+        link::charge_calls(&mut table);
         if self.should_join {
             notes.roles[0] = roles(&table);
             table = join::join(table);
@@ -98,6 +106,8 @@ impl<'a> Steps<'a> {
         for attributes in &self.attributes {
             notes.matched.push(attributes.add_to(&mut table)?);
         }
+        self.directory.name(&mut table);
+        notes.made_ids = ids::add(&mut table);
         notes.columns = table::type_sample(&table);
         let unfiltered = table.height();
         self.filter.apply(&mut table);

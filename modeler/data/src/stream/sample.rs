@@ -7,7 +7,7 @@
 //! among the rest. `narrows sql sample` draws the same way.
 
 use foldhash::HashMap;
-use narrows_telemetry::budget::Constraint;
+use narrows_telemetry::{budget::Constraint, schema};
 use polars_core::prelude::{Column, DataFrame};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256Plus;
@@ -18,7 +18,7 @@ use crate::{
     columns,
     error::Result,
     rows::{self, BOOST},
-    table::{self, Cells, Type},
+    table::{self, Cells},
 };
 
 pub const USUAL_ROWS: usize = 500_000;
@@ -54,12 +54,9 @@ pub(super) fn draw(batches: &Batches, rows: usize, seed: u64) -> Result<DataFram
         sizes
     };
     let mut sizes = HashMap::<Stratum, usize>::default();
-    // Sorting a row reads its words, and its latency, which is known by the budget beside it.
     let is_read = |column: &&Column| {
         let name = column.name().as_str();
-        let is_latency =
-            Some(name) == latency || rows::is_own_latency(name) || name.starts_with("budget_");
-        is_latency || Cells::new(column).holds() == Some(Type::Text)
+        Some(name) == latency || name == "constraint" || Sorter::COLUMNS.contains(&name)
     };
     batches.for_each_with(
         &table::from_columns(
@@ -95,6 +92,38 @@ pub(super) fn draw(batches: &Batches, rows: usize, seed: u64) -> Result<DataFram
             Some(boosts.number(row).unwrap_or(1.0) * chance / usual)
         };
         table::set(&mut sample, table::floats(BOOST, each().map(boost)));
+        Ok(sample)
+    })
+}
+
+/// A sample by time has at least this many stretches. They are as long as that allows, up to a minute.
+const FEWEST_STRETCHES: i64 = 8;
+const LONGEST_STRETCH_US: i64 = 60_000_000;
+
+/// Every row of evenly spaced stretches of time, and with no weight the calls of the next quarter of a stretch.
+pub(super) fn draw_stretches(
+    batches: &Batches,
+    rows: usize,
+    (first, last): (i64, i64),
+) -> Result<DataFrame> {
+    let one_in = rows.div_ceil((batches.most_held / 2).clamp(1, USUAL_ROWS)) as i64;
+    let stretch_us =
+        (last.saturating_sub(first) / (FEWEST_STRETCHES * one_in)).clamp(1, LONGEST_STRETCH_US);
+    batches.gather("sampling", |_, table| {
+        let [start, parent] = ["start", schema::PARENT].map(|name| Cells::of(&table, name));
+        let weights = rows::weights(&table)?;
+        let weighted =
+            |row: usize| match start.int(row)?.saturating_sub(first) % (stretch_us * one_in) {
+                offset if offset < stretch_us => Some((row, Some(weights[row] * one_in as f64))),
+                offset if offset < stretch_us + stretch_us / 4 => {
+                    parent.text(row).map(|_| (row, Some(0.0)))
+                }
+                _ => None,
+            };
+        let (drawn, weights): (Vec<usize>, Vec<_>) =
+            (0..table.height()).filter_map(weighted).unzip();
+        let mut sample = table::take(&table, &drawn);
+        table::set(&mut sample, table::floats("weight", weights));
         Ok(sample)
     })
 }

@@ -9,7 +9,7 @@ use narrows_telemetry::cause::Cause;
 use serde::Serialize;
 
 use super::paint::Paint;
-use crate::text::{diagnosis, summary};
+use crate::text::{diagnosis, services, summary};
 
 /// Thinner parts of a bar could not be seen.
 const VISIBLE_SHARE: f64 = 0.005;
@@ -70,7 +70,7 @@ impl Card {
         let notes = diagnosis::details(finding).into_iter();
         Self {
             paint: Paint::constraint(cause.usual_constraint()),
-            title: format!("{}: {cause}", finding.service),
+            title: format!("{}: {cause}", finding.name),
             subtitle: format!(
                 "Waiting for {}, in {}",
                 cause.spec().meaning.replace('`', ""),
@@ -104,7 +104,7 @@ impl Card {
         let notes = [
             (
                 "Causes",
-                Some(diagnosis::causes(&blob.totals)).filter(|text| !text.is_empty()),
+                Some(services::causes(&blob.totals)).filter(|text| !text.is_empty()),
             ),
             (
                 "Evidence",

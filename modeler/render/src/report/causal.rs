@@ -8,7 +8,7 @@ use narrows_causal::Map;
 use narrows_data::format::{count, number, percent};
 
 use super::{
-    chart::{Arrow, Axis, Bar, Chart, Mark, Node, Series},
+    chart::{Arrow, Axis, Bar, Chart, GraphWords, Mark, Node, Series},
     page::{Block, Figure, Grid, Page, Section},
     paint::Paint,
 };
@@ -305,6 +305,13 @@ impl View<'_> {
             nodes: names.iter().map(node).collect(),
             arrows: edges.iter().filter_map(arrow).collect(),
             focus: target.and_then(place),
+            places: None,
+            words: GraphWords {
+                noun: "Metric",
+                all: "All metrics",
+                sources: "Driven by",
+                targets: "Drives",
+            },
         };
         let caption = "An arrow points from cause to effect, and is thicker if stronger. A dashed edge has no decided direction. \
             Pick a metric to follow its edges, and drag to zoom.";

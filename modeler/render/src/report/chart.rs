@@ -48,12 +48,23 @@ pub enum Chart {
         leaves: Vec<(String, Paint)>,
         forks: Vec<(f32, [[f32; 2]; 2])>,
     },
-    /// Nodes and arrows, which the page lays out. It opens with the node `focus` chosen.
+    /// Nodes and arrows, which the page lays out unless they have `places`. It opens with the node `focus` chosen.
     Graph {
         nodes: Vec<Node>,
         arrows: Vec<Arrow>,
         focus: Option<usize>,
+        places: Option<Vec<[f32; 2]>>,
+        words: GraphWords,
     },
+}
+
+/// What a graph calls a node, all of them, and those at the two ends of a node's arrows.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct GraphWords {
+    pub noun: &'static str,
+    pub all: &'static str,
+    pub sources: &'static str,
+    pub targets: &'static str,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -45,7 +45,20 @@ pub fn page(scene: &Scene<'_>, comparison: &Comparison, earlier_rows: usize) -> 
         .into_iter()
         .filter_map(|blob| card(scene, comparison, blob));
     let causes = changes::causes(comparison).join(" ");
+    let services = Grid {
+        title: "Services".to_owned(),
+        heads: changes::SERVICE_HEADS.into(),
+        rows: comparison
+            .services
+            .iter()
+            .map(|service| changes::service_cells(service).into())
+            .collect(),
+    };
     let answer = Section::new("Answer")
+        .with_all(comparison.onset.map(changes::onset).map(Block::Text))
+        .with_all(culprit(comparison))
+        .with(services)
+        .with_all(changes::multiplexed(comparison).map(Block::Warning))
         .with_all((!causes.is_empty()).then_some(Block::Text(causes)))
         .with(Block::Cards(cards.collect()))
         .with_all(method::pointer(scene.model));
@@ -59,8 +72,25 @@ pub fn page(scene: &Scene<'_>, comparison: &Comparison, earlier_rows: usize) -> 
     model::with_evidence(page.with(answer).with(beside), scene)
 }
 
+fn culprit(comparison: &Comparison) -> Option<Grid> {
+    let culprit = comparison.culprit.as_ref()?;
+    let row = |(label, text): (&str, String)| vec![label.to_owned(), text.replace('`', "")];
+    Some(Grid {
+        title: format!("{}: {}", culprit.name, culprit.cause),
+        heads: Vec::new(),
+        rows: changes::evidence(comparison, culprit)
+            .into_iter()
+            .map(row)
+            .collect(),
+    })
+}
+
 fn headline(comparison: &Comparison) -> String {
-    let verdict = changes::verdict(comparison).trim_end_matches('.');
+    let verdict = changes::verdict(comparison);
+    if let Some(culprit) = &comparison.culprit {
+        return format!("{verdict} {}", changes::blame(culprit));
+    }
+    let verdict = verdict.trim_end_matches('.');
     let rose = |change: &&Change| (change.after > change.before) == comparison.regression;
     let overall = comparison.overall.iter().filter(rose);
     let largest = overall.max_by(|one, other| {
@@ -77,7 +107,10 @@ fn headline(comparison: &Comparison) -> String {
             (Some(before), None) => format!("blob {} vanished", before.blob),
         })
     });
-    let what = largest.map(changes::brief).or(in_a_blob);
+    let what = largest
+        .map(changes::brief)
+        .or(in_a_blob)
+        .filter(|_| comparison.cannot_tell.is_none());
     what.map_or(verdict.to_owned(), |what| format!("{verdict}: {what}"))
 }
 
@@ -93,7 +126,10 @@ fn card(scene: &Scene<'_>, comparison: &Comparison, change: &BlobChange) -> Opti
     let part = part(scene, latest)?;
     let mut card = Card::of(scene.model, part.blob?, &part.paint);
     card.subtitle = match (&change.before, &change.after) {
-        _ if change.changes.is_empty() => format!("Unchanged. {}", card.subtitle),
+        _ if change.changes.is_empty() && change.is_judged => {
+            format!("Unchanged. {}", card.subtitle)
+        }
+        _ if change.changes.is_empty() => format!("Too few rows to judge. {}", card.subtitle),
         (Some(before), Some(after)) if before.blob != after.blob => {
             format!(
                 "Was blob {}: {}. {}",
@@ -238,6 +274,12 @@ fn table(comparison: &Comparison) -> Grid {
         .overall
         .iter()
         .map(|change| ("All".to_owned(), change));
+    let by_service = comparison.services.iter().flat_map(|service| {
+        service
+            .changes
+            .iter()
+            .map(|change| (service.name.to_string(), change))
+    });
     let by_blob = comparison.blobs.iter().flat_map(|blob| {
         let id = blob
             .after
@@ -254,6 +296,6 @@ fn table(comparison: &Comparison) -> Grid {
     Grid {
         title: "Every change that is sure and large enough".to_owned(),
         heads: vec!["Of", "Measure", "Before", "After", "Change", "99% interval"],
-        rows: overall.chain(by_blob).map(row).collect(),
+        rows: overall.chain(by_service).chain(by_blob).map(row).collect(),
     }
 }

@@ -1,6 +1,6 @@
 //! The report of `narrows explain`: one RPC's waterfall, and its packets (thesis, Figure 5.10).
 
-use narrows_analysis::explain::{Point, Step, Story, Transfer};
+use narrows_analysis::explain::{Branch, Point, Slowest, Step, Story, Transfer};
 use narrows_data::format::{Unit, quantity};
 
 use super::{
@@ -8,7 +8,7 @@ use super::{
     page::{Block, Figure, Grid, Page, Section},
     paint::Paint,
 };
-use crate::text::story;
+use crate::text::{slowest, story};
 
 /// A longer series keeps only the lowest and the highest point of each stretch.
 const MOST_POINTS: usize = 3_000;
@@ -45,6 +45,7 @@ pub fn page(story: &Story) -> Page {
     });
     let answer = Section::new("Answer")
         .with(Figure::new("Where its time went", caption, waterfall).wide())
+        .with_all(tree(story))
         .with(Grid {
             title: "The RPC".to_owned(),
             heads: Vec::new(),
@@ -71,6 +72,42 @@ pub fn page(story: &Story) -> Page {
     page.with(answer)
         .with(packets)
         .with(Section::new("Record").with(record))
+}
+
+pub fn list(list: &Slowest) -> Page {
+    let grid = Grid {
+        title: "narrows explain --id tells each one's story".to_owned(),
+        heads: slowest::HEADS.into(),
+        rows: list
+            .slowest
+            .iter()
+            .map(|listed| slowest::cells(listed).into())
+            .collect(),
+    };
+    Page::new("explain", &slowest::title(list)).with(Section::new("Answer").with(grid))
+}
+
+fn tree(story: &Story) -> Option<Figure> {
+    let span = |branch: &Branch| {
+        let label = format!(
+            "{}{}: {}",
+            "› ".repeat(branch.depth),
+            branch.name,
+            branch.outcome.as_deref().unwrap_or(branch.cause)
+        );
+        (
+            label,
+            Paint::constraint(story::colour_of(branch)),
+            [branch.start_us as f32, branch.latency_us as f32],
+        )
+    };
+    let chart = Chart::Spans {
+        axis: Axis::new("Since the request began", Some(Unit::Micros)),
+        spans: story::branches(story).into_iter().map(span).collect(),
+    };
+    let caption = story::tree_headline(story)?
+        + ". Each RPC is followed by its calls, and named with the largest cause of its own time.";
+    Some(Figure::new("The whole request", &caption, chart).wide())
 }
 
 fn elapsed() -> Axis {

@@ -23,11 +23,12 @@ pub mod model;
 mod page;
 mod paint;
 mod scene;
+pub mod services;
 #[cfg(feature = "traffic")]
 pub mod traffic;
 
 pub use self::{
-    chart::{Arrow, Axis, Bar, Chart, Cloud, Mark, Node, Series},
+    chart::{Arrow, Axis, Bar, Chart, Cloud, GraphWords, Mark, Node, Series},
     page::{Block, Figure, Grid, Page, PageError, Section},
     paint::Paint,
     scene::Scene,

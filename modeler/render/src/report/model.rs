@@ -13,6 +13,7 @@ use super::{
     method,
     page::{Block, Grid, Page, Section},
     scene::Scene,
+    services,
 };
 use crate::text::{diagnosis, summary};
 
@@ -44,21 +45,14 @@ pub fn page(scene: &Scene<'_>) -> Page {
 
 fn findings(found: &Diagnosis) -> Section {
     let cards: Vec<Card> = found.findings.iter().map(Card::of_finding).collect();
-    let services = Grid {
-        title: "Services".to_owned(),
-        heads: diagnosis::SERVICE_HEADS.into(),
-        rows: found
-            .services
-            .iter()
-            .map(|service| diagnosis::cells(service).into())
-            .collect(),
-    };
+    let [grave, slight] = diagnosis::failures(found)
+        .map(|list| list.into_iter().map(|text| Block::Warning(text + ".")));
     Section::new("Answer")
+        .with_all(grave)
         .with_all((!cards.is_empty()).then_some(Block::Cards(cards)))
-        .with_all(diagnosis::failures(found).map(|text| Block::Warning(text + ".")))
+        .with_all(slight)
         .with_all(diagnosis::blind_spot(found).map(Block::Text))
-        .with(services)
-        .with_all(diagnosis::long_polls(found).map(Block::Text))
+        .with_all(services::blocks(&found.map))
 }
 
 /// Adds the sections that any report of one model has.

@@ -1,57 +1,239 @@
 //! A comparison in words.
 
 use narrows_analysis::{
-    compare::{BlobChange, Change, Comparison, Side},
+    compare::{BlobChange, Change, Comparison, Culprit, Onset, ServiceChange, Side, Verdict},
     totals::Totals,
 };
-use narrows_data::format::{count, percent, quantity};
+use narrows_data::{
+    format::{count, percent, quantity},
+    table::Value,
+};
 
-use super::summary;
+use super::{layout, services, summary};
 
 const CHANGES_SHOWN: usize = 4;
 
-pub fn verdict(comparison: &Comparison) -> &'static str {
-    match (comparison.regression, comparison.changed) {
-        (true, _) => "Regression.",
-        (false, true) => "Changed, and no worse.",
-        (false, false) if comparison.before.few_rows || comparison.after.few_rows => {
-            "Too few rows to tell."
+/// More than these are in `--json` and in the report.
+const SERVICES_SHOWN: usize = 10;
+const BLOBS_SHOWN: usize = 6;
+
+pub fn verdict(comparison: &Comparison) -> String {
+    match (comparison.verdict, &comparison.cannot_tell) {
+        (Verdict::Regression, _) => "Regression.".to_owned(),
+        (Verdict::Changed, _) => "Changed, and no worse.".to_owned(),
+        (Verdict::NoChange, _) => "No change.".to_owned(),
+        (Verdict::CannotTell, why) => {
+            format!("Cannot tell: {}.", why.as_deref().unwrap_or_default())
         }
-        (false, false) => "No change.",
     }
 }
 
 pub fn lines(comparison: &Comparison) -> Vec<String> {
     let total = |label: &str, totals: &Totals| {
-        let parts = [
-            Some(size(totals)),
-            totals.latency_in_words(),
-            summary::few_rows(totals),
-        ];
-        format!(
-            "  {label:<8}{}",
-            Vec::from_iter(parts.into_iter().flatten()).join("; ")
-        )
+        let parts = [Some(size(totals)), totals.latency_in_words()];
+        layout::labelled((
+            label,
+            Vec::from_iter(parts.into_iter().flatten()).join("; "),
+        ))
     };
-    let mut lines = vec![
-        verdict(comparison).to_owned(),
+    let mut lines = vec![verdict(comparison)];
+    if let Some(culprit) = &comparison.culprit {
+        lines[0] += &format!(" {}.", blame(culprit));
+        lines.extend(
+            evidence(comparison, culprit)
+                .into_iter()
+                .map(layout::labelled),
+        );
+        lines.push(String::new());
+    }
+    lines.extend(comparison.onset.map(onset));
+    lines.extend([
         total("Before", &comparison.before),
         total("After", &comparison.after),
-    ];
+    ]);
     lines.extend(comparison.overall.iter().map(change_line));
     lines.extend(causes(comparison).iter().map(|cause| format!("  {cause}")));
-    lines.push(String::new());
-    for blob in &comparison.blobs {
-        lines.push(blob_line(blob));
-        lines.extend(blob.changes.iter().take(CHANGES_SHOWN).map(change_line));
+    if !comparison.services.is_empty() {
+        lines.push(String::new());
+        let mut services: Vec<&ServiceChange> = comparison.services.iter().collect();
+        services.sort_by_key(|service| service.verdict != Verdict::Regression);
+        lines.extend(layout::columns(
+            SERVICE_HEADS,
+            services.into_iter().take(SERVICES_SHOWN).map(service_cells),
+            0..0,
+        ));
+        let more = comparison.services.len().saturating_sub(SERVICES_SHOWN);
+        lines.extend((more > 0).then(|| format!("--json has {more} more services.")));
+        lines.extend(multiplexed(comparison));
     }
+    lines.push(String::new());
+    let changed = comparison
+        .blobs
+        .iter()
+        .filter(|blob| !blob.changes.is_empty());
+    for blob in changed.clone().take(BLOBS_SHOWN) {
+        lines.push(blob_line(blob));
+        // With a culprit, the blobs are only its evidence.
+        let shown = if comparison.culprit.is_some() {
+            0
+        } else {
+            CHANGES_SHOWN
+        };
+        lines.extend(blob.changes.iter().take(shown).map(change_line));
+    }
+    let unmoved = |is_judged: bool| {
+        comparison
+            .blobs
+            .iter()
+            .filter(move |blob| blob.changes.is_empty() && blob.is_judged == is_judged)
+    };
+    lines.extend(list("Also changed", changed.skip(BLOBS_SHOWN)));
+    lines.extend(list("Unchanged", unmoved(true)));
+    lines.extend(list("Too few rows to judge", unmoved(false)));
     lines
+}
+
+fn list<'a>(label: &str, blobs: impl Iterator<Item = &'a BlobChange>) -> Option<String> {
+    let mut ids: Vec<u32> = blobs
+        .filter_map(|blob| Some(blob.before.as_ref().or(blob.after.as_ref())?.blob))
+        .collect();
+    ids.sort_unstable();
+    let noun = if ids.len() == 1 { "blob" } else { "blobs" };
+    (!ids.is_empty()).then(|| {
+        format!(
+            "{label}: {noun} {}.",
+            Vec::from_iter(ids.iter().map(u32::to_string)).join(", ")
+        )
+    })
+}
+
+pub fn blame(culprit: &Culprit) -> String {
+    format!("The culprit is {}: {}", culprit.name, culprit.cause)
+}
+
+/// Labelled lines.
+pub fn evidence(comparison: &Comparison, culprit: &Culprit) -> Vec<(&'static str, String)> {
+    let verb = if culprit.remedy.is_some() {
+        "waits on"
+    } else {
+        "calls"
+    };
+    let path = (!culprit.callers.is_empty())
+        .then(|| services::chain(&culprit.callers, &culprit.name, verb) + ".");
+    let cost = culprit
+        .added_us
+        .map(|micros| format!("{} more for each RPC, on average.", quantity("_us", micros)));
+    let own = comparison
+        .services
+        .iter()
+        .find(|service| service.name == culprit.name);
+    let failures = || Some(services::failures(&culprit.name, own?.after.as_ref()?) + ".");
+    let remedy = culprit.remedy.as_ref();
+    let lines = [
+        ("Path", path),
+        ("Cost", cost),
+        (
+            "Evidence",
+            remedy
+                .map(|remedy| remedy.evidence(Some("its RPCs")))
+                .or_else(failures),
+        ),
+        ("To help", remedy.map(|remedy| remedy.fix.clone())),
+    ];
+    lines
+        .into_iter()
+        .filter_map(|(label, text)| Some((label, text?)))
+        .collect()
+}
+
+pub fn onset(
+    Onset {
+        is_found,
+        began,
+        ended,
+    }: Onset,
+) -> String {
+    // Tenths of a second are as near as it is known.
+    let time = |micros: i64| Value::Time(micros - micros.rem_euclid(100_000));
+    match (is_found, ended) {
+        (false, _) => format!(
+            "No moment stands out, so the halves before and after {} are compared.",
+            time(began)
+        ),
+        (true, None) => format!("The change began at about {}.", time(began)),
+        (true, Some(ended)) => format!(
+            "The change began at about {}, and ended at {}.",
+            time(began),
+            time(ended)
+        ),
+    }
+}
+
+pub fn multiplexed(comparison: &Comparison) -> Option<String> {
+    let services = comparison.services.iter();
+    services::multiplexed(services.filter_map(|service| {
+        Some((
+            &service.name,
+            service.after.as_ref().or(service.before.as_ref())?,
+        ))
+    }))
+}
+
+pub const SERVICE_HEADS: [&str; 6] = ["Service", "Verdict", "RPCs", "Failed", "p50", "p99"];
+
+pub fn service_cells(
+    ServiceChange {
+        name,
+        verdict,
+        before,
+        after,
+        ..
+    }: &ServiceChange,
+) -> [String; 6] {
+    let both = |figure: &dyn Fn(&Totals) -> Option<String>| {
+        let rough = |totals: &Totals| {
+            Some(format!(
+                "{}{}",
+                if totals.few_rows { "~" } else { "" },
+                figure(totals)?
+            ))
+        };
+        [before, after]
+            .map(|side| side.as_ref().and_then(rough).unwrap_or("-".to_owned()))
+            .join(" → ")
+    };
+    let verdict = match verdict {
+        Verdict::Regression => "worse",
+        Verdict::Changed if before.is_none() => "new",
+        Verdict::Changed if after.is_none() => "gone",
+        Verdict::Changed => "better",
+        Verdict::NoChange => "the same",
+        Verdict::CannotTell => "cannot tell",
+    };
+    [
+        name.to_string(),
+        verdict.to_owned(),
+        both(&|totals| Some(count(totals.rpcs))),
+        both(&|totals| Some(percent(totals.failed_share()))),
+        both(&|totals| Some(quantity("_us", totals.latency.as_ref()?.p50))),
+        both(&|totals| Some(quantity("_us", totals.latency.as_ref()?.p99))),
+    ]
 }
 
 fn size(totals: &Totals) -> String {
     match totals.seconds {
+        Some(_) if totals.recorded < totals.rpcs => format!(
+            "{} RPCs, estimated from {} sampled rows",
+            count(totals.rpcs),
+            count(totals.recorded)
+        ),
         Some(_) => format!("{} RPCs", count(totals.rpcs)),
-        None => format!("{} rows", count(totals.weight)),
+        None if totals.weight == totals.rows as f64 => format!("{} rows", count(totals.weight)),
+        None => format!(
+            "{} rows, of weight {}",
+            count(totals.rows as f64),
+            count(totals.weight)
+        ),
     }
 }
 
@@ -111,6 +293,17 @@ pub fn cells(change: &Change) -> [String; 5] {
             format!("{estimate:+.1} points"),
             format!("{low:+.1} to {high:+.1} points"),
         ],
+        _ if *before == 0.0 => [
+            format!("{statistic} {metric}"),
+            quantity(metric, *before),
+            quantity(metric, *after),
+            "from nothing".to_owned(),
+            format!(
+                "{} to {}",
+                quantity(metric, change.low),
+                quantity(metric, change.high)
+            ),
+        ],
         _ => [
             format!("{statistic} {metric}"),
             quantity(metric, *before),
@@ -150,9 +343,6 @@ fn blob_line(blob: &BlobChange) -> String {
     };
     let either = blob.before.as_ref().or(blob.after.as_ref());
     let text = match (&blob.before, &blob.after) {
-        _ if blob.changes.is_empty() => {
-            format!("unchanged, {}", either.map(say).unwrap_or_default())
-        }
         (Some(before), Some(after)) => format!("{} became {}", say(before), say(after)),
         (None, _) => format!("new, {}", either.map(say).unwrap_or_default()),
         (_, None) => format!("vanished, {}", either.map(say).unwrap_or_default()),

@@ -1,7 +1,11 @@
 //! What `narrows whatif` prints.
 
-use narrows_analysis::whatif::{Change, Forecast, Prediction};
+use narrows_analysis::{
+    services::Name,
+    whatif::{Change, Forecast, Prediction, Service},
+};
 use narrows_data::format::{count, number, quantity};
+use narrows_telemetry::schema;
 
 /// More than this are in `--json` alone.
 const SERVICES_SHOWN: usize = 20;
@@ -13,14 +17,9 @@ pub fn lines(forecast: &Forecast) -> Vec<String> {
         Change::LiftCauses(lifted) => without(lifted.iter().map(|cause| cause.name())),
     }];
     for service in forecast.services.iter().take(SERVICES_SHOWN) {
-        let name: Vec<String> = service
-            .service
-            .iter()
-            .map(|(column, value)| format!("{column} {value}"))
-            .collect();
         lines.extend([
             String::new(),
-            format!("{}  ({} RPCs)", name.join(", "), count(service.rpcs)),
+            format!("{}  ({} RPCs)", title(service), count(service.rpcs)),
         ]);
         if service.p50_us.is_some() {
             lines.push(format!("  p50  {}", describe(service.p50_us)));
@@ -42,6 +41,26 @@ pub fn lines(forecast: &Forecast) -> Vec<String> {
         lines.extend([String::new(), format!("--json has {more} more services.")]);
     }
     lines
+}
+
+/// The service's name, then any other column that says more.
+fn title(
+    Service {
+        service: columns, ..
+    }: &Service,
+) -> String {
+    let port = columns.get(schema::SERVER_PORT);
+    let name = columns.get(schema::SERVICE).filter(|_| port.is_some());
+    let say = |(column, value): (&String, &String)| match column.as_str() {
+        _ if name.is_none() => Some(format!("{column} {value}")),
+        schema::SERVICE | schema::SERVER_PORT | "local_port" => None,
+        "remote_port" => Some("as only its clients saw it".to_owned()),
+        "process" if Some(value) == name => None,
+        _ => Some(format!("{column} {value}")),
+    };
+    let name =
+        name.map(|name| Name::new(name, port.and_then(|port| port.parse().ok())).to_string());
+    Vec::from_iter(name.into_iter().chain(columns.iter().filter_map(say))).join(", ")
 }
 
 fn without<'a>(names: impl Iterator<Item = &'a str>) -> String {

@@ -3,7 +3,10 @@
 pub mod changes;
 pub mod diagnosis;
 pub mod forecast;
+mod layout;
+pub mod services;
 pub mod shares;
+pub mod slowest;
 pub mod story;
 pub mod summary;
 pub mod terminal;

@@ -1,19 +1,27 @@
 //! What `narrows explain` prints, in 80 columns.
 
-use narrows_analysis::explain::{Point, Step, Story, Transfer};
+use narrows_analysis::explain::{self, Branch, Point, Step, Story, Transfer};
 use narrows_data::{
     format::{count, percent, quantity},
     rows,
+    services::is_address,
 };
-use narrows_telemetry::budget::Constraint;
+use narrows_telemetry::{budget::Constraint, cause::Cause, schema};
 
-use super::terminal::{Canvas, Line, plain};
+use super::{
+    layout,
+    terminal::{Canvas, Line, plain},
+};
 
 const BAR_WIDTH: usize = 32;
+const TREE_BAR_WIDTH: usize = 24;
 const PLOT_WIDTH: usize = 66;
 
 /// A cause with less than this share of the latency is in `--json` alone.
 const NOTABLE_CAUSE: f64 = 0.02;
+
+/// Of a larger tree, the longest RPCs are drawn.
+const BRANCHES_SHOWN: usize = 30;
 
 pub const NO_PACKETS: &str =
     "For its packets, explain it from a capture, or record with `narrows-agent run --trace`.";
@@ -52,15 +60,22 @@ pub fn details(story: &Story) -> Vec<(&'static str, String)> {
                     (Some(port), false) => format!("{address}:{port}"),
                     (None, _) => address,
                 });
-        let [process, host] = names.map(|name| story.field(name));
-        let words = [address, process, host.map(|host| format!("on {host}"))];
+        let [service, host] = names.map(|name| story.field(name));
+        let service = service.filter(|name| !is_address(name));
+        let words = [address, service, host.map(|host| format!("on {host}"))];
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
+    let is_client = story.field("role").as_deref() == Some("client");
+    let [remote, local] = if is_client {
+        [schema::SERVICE, schema::CALLER]
+    } else {
+        [schema::CALLER, schema::SERVICE]
+    };
     let mut ends = [
-        end("remote_addr", "remote_port", ["peer_process", "peer_host"]),
-        end("local_addr", "local_port", ["process", "host"]),
+        end("remote_addr", "remote_port", [remote, "peer_host"]),
+        end("local_addr", "local_port", [local, "host"]),
     ];
-    if story.field("role").as_deref() == Some("client") {
+    if is_client {
         ends.reverse();
     }
     let [client, server] = ends;
@@ -106,7 +121,7 @@ pub fn details(story: &Story) -> Vec<(&'static str, String)> {
 pub fn lines(story: &Story) -> Vec<Line> {
     let mut lines = vec![plain(title(story)), plain(headline(story) + "."), plain("")];
     let details = details(story).into_iter();
-    lines.extend(details.map(|(label, text)| plain(format!("  {label:<10}{text}"))));
+    lines.extend(details.map(layout::labelled).map(plain));
     lines.push(plain(""));
     let mut phase = None;
     for step in &story.waterfall {
@@ -117,6 +132,7 @@ pub fn lines(story: &Story) -> Vec<Line> {
             story.latency_us,
         ));
     }
+    lines.extend(tree(story));
     match &story.transfer {
         Some(transfer) => lines.extend(plots(transfer)),
         None => lines.extend([plain(""), plain(NO_PACKETS)]),
@@ -124,16 +140,117 @@ pub fn lines(story: &Story) -> Vec<Line> {
     lines
 }
 
-fn bar(step: &Step, phase: &str, latency_us: f64) -> Line {
-    let column = |micros: f64| (micros / latency_us * BAR_WIDTH as f64).round() as usize;
-    let first = column(step.start_us).min(BAR_WIDTH - 1);
-    let bar = match column(step.start_us + step.length_us).min(BAR_WIDTH)
-        - column(step.start_us).min(BAR_WIDTH)
-    {
+/// As "postgres:5432 holds 92% of the whole request, on lock".
+pub fn tree_headline(story: &Story) -> Option<String> {
+    let (root, at) = (story.tree.first()?, explain::bottleneck(&story.tree)?);
+    let id = at
+        .id
+        .as_ref()
+        .filter(|_| at.id != story.id)
+        .map(|id| format!(" (RPC {id})"));
+    Some(format!(
+        "Of the whole request, {} holds {}: {}{}",
+        at.name,
+        percent(at.own_us / root.latency_us.max(1.0)),
+        at.cause,
+        id.unwrap_or_default()
+    ))
+}
+
+/// The longest of a tree, in its order. The RPC that is told of is always among them.
+pub fn branches(story: &Story) -> Vec<&Branch> {
+    let mut order: Vec<usize> = (0..story.tree.len()).collect();
+    let rank = |branch: &Branch| {
+        if branch.id == story.id {
+            f64::MAX
+        } else {
+            branch.latency_us
+        }
+    };
+    order.sort_by(|&one, &other| rank(&story.tree[other]).total_cmp(&rank(&story.tree[one])));
+    order.truncate(BRANCHES_SHOWN);
+    order.sort_unstable();
+    order.into_iter().map(|index| &story.tree[index]).collect()
+}
+
+pub fn colour_of(branch: &Branch) -> Constraint {
+    Cause::from_name(branch.cause)
+        .unwrap_or(Cause::Unknown)
+        .usual_constraint()
+}
+
+fn tree(story: &Story) -> Vec<Line> {
+    let (Some(root), Some(headline)) = (story.tree.first(), tree_headline(story)) else {
+        return Vec::new();
+    };
+    let shown = branches(story);
+    let cells = |branch: &&Branch| {
+        let mark = if branch.id == story.id { '>' } else { ' ' };
+        let own = branch.outcome.clone().unwrap_or(format!(
+            "{} {}",
+            branch.cause,
+            quantity("_us", branch.own_us)
+        ));
+        (
+            format!("{mark} {}{}", "  ".repeat(branch.depth), branch.name),
+            own,
+        )
+    };
+    let (names, owns): (Vec<String>, Vec<String>) = shown.iter().map(cells).unzip();
+    let width = names
+        .iter()
+        .map(|name| name.chars().count())
+        .max()
+        .unwrap_or_default()
+        .min(40);
+    let mut lines = vec![
+        plain(""),
+        plain(headline + "."),
+        plain(format!(
+            "{:1$}{2:>8}  Its own time",
+            "",
+            width + TREE_BAR_WIDTH + 3,
+            "Took"
+        )),
+    ];
+    for ((branch, name), own) in shown.iter().zip(names).zip(owns) {
+        let (first, bar, rest) = span(
+            [branch.start_us, branch.latency_us],
+            root.latency_us,
+            TREE_BAR_WIDTH,
+        );
+        lines.push(vec![
+            (None, format!("{name:width$}  {:first$}", "")),
+            (Some(colour_of(branch)), bar),
+            (
+                None,
+                format!(
+                    "{:rest$} {:>8}  {own}",
+                    "",
+                    quantity("_us", branch.latency_us)
+                ),
+            ),
+        ]);
+    }
+    let hidden = story.tree.len() - shown.len();
+    lines.extend((hidden > 0).then(|| plain(format!("  --json has {hidden} shorter calls."))));
+    lines
+}
+
+/// A bar of a start and a length within a whole, with the blanks before and after it.
+fn span([start_us, length_us]: [f64; 2], whole_us: f64, width: usize) -> (usize, String, usize) {
+    let column = |micros: f64| ((micros / whole_us * width as f64).round() as usize).min(width);
+    let first = column(start_us).min(width - 1);
+    let bar = match column(start_us + length_us).saturating_sub(column(start_us)) {
         0 => "▏".to_owned(),
         width => "█".repeat(width),
     };
-    let rest = BAR_WIDTH - first - bar.chars().count();
+    let rest = width - first - bar.chars().count();
+    (first, bar, rest)
+}
+
+fn bar(step: &Step, phase: &str, latency_us: f64) -> Line {
+    let (first, bar, rest) = span([step.start_us, step.length_us], latency_us, BAR_WIDTH);
     let (length, share) = (
         quantity("_us", step.length_us),
         percent(step.length_us / latency_us),

@@ -11,7 +11,7 @@ use narrows_data::{
 };
 use narrows_telemetry::cause::Cause;
 
-use super::diagnosis;
+use super::{diagnosis, layout};
 
 /// Blobs past this many get one line each, unless they hold much time or failures.
 const DETAILED_BLOBS: usize = 5;
@@ -73,11 +73,7 @@ fn blobs(model: &Model) -> Vec<String> {
     for (index, blob) in blobs.into_iter().enumerate() {
         if is_detailed(index, blob) {
             lines.extend([String::new(), title(model, blob)]);
-            lines.extend(
-                details(blob)
-                    .into_iter()
-                    .map(|(label, text)| format!("  {label:<10}{text}")),
-            );
+            lines.extend(details(blob).into_iter().map(layout::labelled));
         } else {
             brief.push(title(model, blob));
         }

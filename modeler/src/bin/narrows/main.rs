@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    aggregate, compare, completions, explain, export, fleet, label, model, sql, whatif,
+    aggregate, compare, completions, explain, export, fleet, label, model, services, sql, whatif,
 };
 
 /// Groups RPCs into a few blobs, and names what each was waiting for.
@@ -23,11 +23,13 @@ use crate::commands::{
     version,
     after_help = "Examples:
   narrows model records/ -o model
+  narrows services records/
   narrows explain records/ --slowest
   narrows compare yesterday/ today/ -o changes"
 )]
 enum Command {
     Model(model::Arguments),
+    Services(services::Arguments),
     Export(export::Arguments),
     Label(label::Arguments),
     Compare(compare::Arguments),
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Model(arguments) => model::run(&arguments)?,
+        Command::Services(arguments) => services::run(&arguments)?,
         Command::Export(arguments) => export::run(&arguments)?,
         Command::Label(arguments) => label::run(&arguments)?,
         Command::Compare(arguments) => return compare::run(&arguments),

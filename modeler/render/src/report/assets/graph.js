@@ -44,15 +44,15 @@ function fittingLabels(nodes, order, pixels, [width, height]) {
   return labels;
 }
 
-function neighbourhood(nodes, arrows, chosen) {
+function neighbourhood({ nodes, words }, arrows, chosen) {
   if (chosen === null) return "";
   const list = (title, isMeant, end) => {
     const meant = arrows.filter(isMeant).map((arrow) => `${nodes[end(arrow)].label} (${arrow.note})`);
     return meant.length ? [`${title}: ${meant.join("; ")}`] : [];
   };
   return [
-    ...list("Driven by", (arrow) => arrow.has_head && arrow.to === chosen, (arrow) => arrow.from),
-    ...list("Drives", (arrow) => arrow.has_head && arrow.from === chosen, (arrow) => arrow.to),
+    ...list(words.sources, (arrow) => arrow.has_head && arrow.to === chosen, (arrow) => arrow.from),
+    ...list(words.targets, (arrow) => arrow.has_head && arrow.from === chosen, (arrow) => arrow.to),
     ...list("Undecided", (arrow) => !arrow.has_head && [arrow.from, arrow.to].includes(chosen), (arrow) => arrow.from + arrow.to - chosen),
   ].join("\n");
 }
@@ -65,8 +65,8 @@ charts.graph = async (box, chart, isShown) => {
   const touches = (node) => (arrow) => arrow.from === node || arrow.to === node;
   const degrees = nodes.map((_, node) => arrows.filter(touches(node)).length);
   const [picker, plotted, status] = ["select", "div", "p"].map((tag) => box.appendChild(document.createElement(tag)));
-  picker.setAttribute("aria-label", "Metric to follow");
-  picker.append(new Option("All metrics", ""), ...shown.map((node) => new Option(nodes[node].label, node)));
+  picker.setAttribute("aria-label", `${chart.words.noun} to follow`);
+  picker.append(new Option(chart.words.all, ""), ...shown.map((node) => new Option(nodes[node].label, node)));
   picker.value = shown.includes(chart.focus) ? chart.focus : "";
   status.setAttribute("aria-live", "polite");
   plotted.style.flexBasis = "100%";
@@ -118,7 +118,7 @@ charts.graph = async (box, chart, isShown) => {
       size: shown.map((node) => (node === chosen ? 18 : 13)),
       opacity: shown.map((node) => (isNear(node) ? 1 : 0.4)),
     });
-    status.textContent = neighbourhood(nodes, arrows, chosen);
+    status.textContent = neighbourhood(chart, arrows, chosen);
     return Plotly.react(plotted, plotted.data, { ...plotted.layout, annotations, datarevision: Math.random() });
   };
   picker.addEventListener("change", show);

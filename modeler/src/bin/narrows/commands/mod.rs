@@ -10,6 +10,7 @@ pub mod export;
 pub mod fleet;
 pub mod label;
 pub mod model;
+pub mod services;
 pub mod sql;
 #[cfg(feature = "traffic")]
 pub mod traffic;

@@ -20,7 +20,7 @@ use crate::{
 #[command(after_help = "Examples:
   narrows whatif records/ --link-speed 2 --only peer_rack=r7
   narrows whatif records/ --lift rate-limiter --by process
-  narrows whatif records/ --lift cpu-quota")]
+  narrows whatif records/ --lift lock --only service=postgres")]
 #[command(group = clap::ArgGroup::new("change").required(true))]
 pub struct Arguments {
     /// .rpcs files, folders, captures, or tables that `narrows export` wrote
@@ -35,7 +35,7 @@ pub struct Arguments {
     /// The change touches only rows that meet this, as in --where [default: all]
     #[arg(long, value_name = "CONDITION")]
     only: Vec<Condition>,
-    /// The columns that tell services apart [default: the process, and the server's port]
+    /// The columns that tell services apart [default: the service, its port and the process]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     by: Vec<String>,
     #[command(flatten)]
@@ -50,7 +50,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         None => lifting(&arguments.lift)?,
     };
     let mut rows = results::open(&arguments.inputs, &arguments.read.options())?;
-    rows.draw_sample(0)?;
+    rows.draw_trees(0)?;
     let forecast = whatif::forecast(&rows.table, change, &arguments.only, &arguments.by);
     let forecast = forecast.with_context(|| results::cannot("predict from", &arguments.inputs))?;
     console::answer(arguments.print, &forecast, &forecast::lines(&forecast))

@@ -1,0 +1,97 @@
+//! One service's wait for one cause.
+
+use std::collections::BTreeMap;
+
+use narrows_data::rows::CauseTimes;
+use narrows_telemetry::cause::Cause;
+use serde::{Deserialize, Serialize};
+
+use super::standing_out::FEWEST_ROWS;
+use crate::{
+    dataset::{self, Dataset},
+    describe::{self, Remedy},
+    fit::Label,
+    services::{Name, Service},
+};
+
+/// A blob is named in a finding if it holds this share of the finding's time.
+const NAMED_BLOB: f64 = 0.05;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finding {
+    #[serde(flatten)]
+    pub name: Name,
+    pub cause: String,
+    /// The wait, in seconds and as a share of the service's time.
+    pub seconds: f64,
+    pub share: f64,
+    /// The services that wait for it in turn, the outermost first.
+    #[serde(default)]
+    pub callers: Vec<Caller>,
+    #[serde(flatten)]
+    pub remedy: Remedy,
+    /// Where the cause is unknown, what else in the records could account for it.
+    pub hints: Vec<String>,
+    /// What sets its RPCs apart from the service's others.
+    pub who: Vec<String>,
+    pub blobs: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caller {
+    #[serde(flatten)]
+    pub name: Name,
+    /// The share of its own time that this wait accounts for.
+    pub share: f64,
+}
+
+impl Finding {
+    pub fn is_of(&self, causes: &[Cause]) -> bool {
+        causes.iter().any(|cause| cause.name() == self.cause)
+    }
+
+    /// `led` are those of the service's rows that show the cause.
+    pub(super) fn new(
+        data: &Dataset<'_>,
+        labels: &[Label],
+        (service, rows): (&Service, &[usize]),
+        cause: Cause,
+        led: &[usize],
+    ) -> Self {
+        let times = CauseTimes::of(data.table);
+        let waited = |row: usize| data.weights[row] * times.part(row, cause);
+        let waited_us: f64 = rows.iter().map(|&row| waited(row)).sum();
+        let mut blobs = BTreeMap::<u32, f64>::new();
+        for (blob, row) in led.iter().filter_map(|&row| Some((labels[row].blob?, row))) {
+            *blobs.entry(blob).or_default() += waited(row);
+        }
+        blobs.retain(|_, own_us| *own_us >= NAMED_BLOB * waited_us);
+        let others: Vec<usize> = rows
+            .iter()
+            .copied()
+            .filter(|row| led.binary_search(row).is_err())
+            .collect();
+        let who = match others.len() < FEWEST_ROWS {
+            true => Vec::new(),
+            false => dataset::findings(
+                &data.categories.compose(led, &others, &data.weights),
+                "them come",
+                false,
+            ),
+        };
+        Self {
+            name: service.name.clone(),
+            cause: cause.name().to_owned(),
+            seconds: waited_us / 1e6,
+            share: waited_us / 1e6 / service.seconds(),
+            callers: Vec::new(),
+            remedy: Remedy::shown_by(led, data.table, &data.weights, rows, cause),
+            hints: match cause {
+                Cause::Unknown => describe::explanations(data, led),
+                _ => Vec::new(),
+            },
+            who,
+            blobs: blobs.into_keys().collect(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What is expected of one RPC. Times are microseconds.
+
+use narrows_telemetry::budget::Constraint;
+
+use super::{change::Guess, relief::Exposure, rpc::Rpc};
+
+/// A figure in each scenario: at the very best, at the low end of the range, as estimated, and at its high end.
+/// At the very best, all time that is out of sight was such a wait.
+pub type Scenarios = [f64; 4];
+
+pub struct Fate<'a> {
+    pub rpc: &'a Rpc,
+    /// Its duration after the change to itself.
+    pub guess: Guess,
+    /// Nothing shows how fast it would go.
+    pub is_open_ended: bool,
+    pub is_changed: bool,
+    pub exposure: Exposure,
+    /// What it saves because its calls are quicker, and because the workers that it waited for are.
+    pub from_calls: Scenarios,
+    pub from_queue: Scenarios,
+}
+
+impl<'a> Fate<'a> {
+    pub fn unchanged(rpc: &'a Rpc) -> Self {
+        Self {
+            rpc,
+            guess: [rpc.duration(); 3],
+            is_open_ended: false,
+            is_changed: false,
+            exposure: rpc.exposure,
+            from_calls: Scenarios::default(),
+            from_queue: Scenarios::default(),
+        }
+    }
+
+    pub fn durations(&self) -> Scenarios {
+        let [low, middle, high] = self.guess;
+        let unseen = f64::from(self.is_changed) * self.rpc.relief.unseen;
+        let own = [
+            low - unseen,
+            low,
+            if self.is_open_ended { high } else { middle },
+            high,
+        ];
+        std::array::from_fn(|scenario| {
+            (own[scenario] - self.from_calls[scenario] - self.from_queue[scenario]).max(0.0)
+        })
+    }
+
+    /// With what is left of the connect and the set-up.
+    pub fn latencies(&self) -> Scenarios {
+        let setup = self.rpc.setup.iter().sum::<f64>()
+            - f64::from(self.is_changed) * self.rpc.relief.in_setup;
+        self.durations().map(|duration| duration + setup)
+    }
+
+    pub fn savings(&self) -> Scenarios {
+        self.latencies()
+            .map(|latency| (self.rpc.latency() - latency).max(0.0))
+    }
+
+    /// What it may save besides, for all that was recorded.
+    pub fn unseen(&self) -> f64 {
+        let [at_best, low, ..] = self.durations();
+        low - at_best
+    }
+
+    /// What is left of the relieved waits stays theirs, unless the RPC has met its floor.
+    pub fn part_afterwards(&self, constraint: Constraint) -> f64 {
+        let rpc = self.rpc;
+        let inherited = match constraint {
+            Constraint::Application => self.from_calls[2],
+            Constraint::LocalHost => self.from_queue[2],
+            _ => 0.0,
+        };
+        if !self.is_changed || self.is_open_ended {
+            return rpc.part(constraint) - inherited;
+        }
+        let left = self.guess[1] - rpc.duration() + rpc.relief.parts.iter().sum::<f64>();
+        let heir = if self.guess[1] <= rpc.service() + rpc.floor.0 {
+            rpc.floor.1
+        } else {
+            Constraint::Bandwidth
+        };
+        let kept = rpc.part(constraint) - rpc.relief.parts[constraint as usize] - inherited;
+        kept + if constraint == heir { left } else { 0.0 }
+    }
+}
