@@ -13,6 +13,7 @@ pub mod programs;
 pub mod qdisc;
 pub mod scorecard;
 pub mod server;
+pub mod services;
 pub mod sizes;
 pub mod stack;
 pub mod worker;

@@ -16,6 +16,7 @@ pub fn run(options: &[&str]) -> Result<()> {
     if makes_namespaces {
         let own: &[&[packages::Need<'_>]] = match options {
             _ if options.contains(&"stack") => &[packages::STACK],
+            _ if options.contains(&"services") => &[packages::STACK, packages::SERVICES],
             _ if options.contains(&"incidents") => &[packages::STACK, packages::INCIDENTS],
             _ if options.contains(&"more-incidents") => &[
                 packages::STACK,

@@ -26,6 +26,8 @@ pub const STACK: &[Need<'_>] = &[
     ("/usr/share/doc/python3-redis", "python3-redis"),
 ];
 
+pub const SERVICES: &[Need<'_>] = &[("go", "golang-go"), ("node", "nodejs")];
+
 pub const INCIDENTS: &[Need<'_>] = &[("curl", "curl"), ("go", "golang-go"), ("sysctl", "procps")];
 pub const MORE_INCIDENTS: &[Need<'_>] = &[
     ("memcached", "memcached"),

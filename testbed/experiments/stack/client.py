@@ -1,6 +1,7 @@
 """The shop's customers, who time each request themselves: client.py ADDRESS SETTINGS OUT.
 
 A request's time runs from before any connect to its reply's last byte, or to giving up.
+If there is a file trace.csv, each request is logged there with its id, as the shop logs its own.
 """
 
 import json
@@ -31,10 +32,10 @@ def fetch(connection, request):
     while b"\r\n\r\n" not in reply:
         reply += take(connection)
     head, _, body = reply.partition(b"\r\n\r\n")
-    assert head.startswith(b"HTTP/1.1 200"), head
     left = int(head.split(b"Content-Length: ")[1].split()[0]) - len(body)
     while left:
         left -= len(take(connection))
+    return head.startswith(b"HTTP/1.1 200")
 
 
 def take(connection):
@@ -63,7 +64,7 @@ def customer(number):
     if number % 3 == 1:
         context.maximum_version = ssl.TLSVersion.TLSv1_2
     routes, shares = zip(*SETTINGS["routes"])
-    connection, lines = None, []
+    connection, lines, trace = None, [], []
     due = time.monotonic()
     end = due + SETTINGS["seconds"]
     while (due := due + chance.expovariate(SETTINGS["per_sec"] / SETTINGS["customers"])) < end:
@@ -72,12 +73,14 @@ def customer(number):
         time.sleep(max(0, due - time.monotonic()))
         [route] = chance.choices(routes, shares)
         method, body = ("POST", "x" * 600) if route == "order" else ("GET", "")
-        request = f"{method} /{route}/{chance.randrange(1, 500)} HTTP/1.1\r\n{HEADERS}Content-Length: {len(body)}\r\n\r\n{body}"
-        request, failed = request.encode(), False
+        name = f"{number:02}-{len(lines):05}"
+        path = f"/{route}/{chance.randrange(1, 500)}/{name}"
+        request = f"{method} {path} HTTP/1.1\r\n{HEADERS}Content-Length: {len(body)}\r\n\r\n{body}".encode()
         start_us, started = time.time_ns() // 1000, time.monotonic_ns()
         try:
             connection = connection or connect(context)
-            fetch(connection, request)
+            failed = not fetch(connection, request)
+            trace.append(f"443,{connection.getsockname()[1]},{start_us},{time.time_ns() // 1000},{name}\n")
         except OSError:
             failed = True
         lines.append(f"{start_us},{route},{(time.monotonic_ns() - started) // 1000},{str(failed).lower()}\n")
@@ -88,6 +91,9 @@ def customer(number):
         hang_up(connection, says_goodbye=number % 2 == 0)
     with open(OUT, "a") as out:
         out.write("".join(lines))
+    if os.path.exists("trace.csv"):
+        with open("trace.csv", "a") as out:
+            out.write("".join(trace))
 
 
 def main():

@@ -32,7 +32,7 @@ use clap::Args;
 
 pub(crate) use self::file::Source;
 use self::{findings::Judged, inventory::Inventory};
-use crate::{incidents, programs, scorecard, stack};
+use crate::{incidents, programs, scorecard, services, stack};
 
 macro_rules! built_in {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../experiments/", $name, ".toml")))),*] };
@@ -50,7 +50,7 @@ type Suite = (
     fn(&scorecard::Options, &Path) -> Result<()>,
 );
 
-const SUITES: [Suite; 4] = [
+const SUITES: [Suite; 5] = [
     (
         "scorecard",
         "Plants every constraint in several ways, and scores the names.",
@@ -60,6 +60,11 @@ const SUITES: [Suite; 4] = [
         "stack",
         "Runs nginx, gunicorn, PostgreSQL and Redis, and checks the figures against the client's clock.",
         stack::run,
+    ),
+    (
+        "services",
+        "Checks the stack's links against request ids, and compare and whatif against planted faults.",
+        services::run,
     ),
     (
         "incidents",
@@ -145,7 +150,7 @@ pub fn run(options: &Options) -> Result<()> {
     );
     ensure!(
         suite.is_some() || options.scorecard == scorecard::Options::default(),
-        "--short, --only and --seed are for the scorecard, the stack and the incidents"
+        "--short, --only and --seed are for the scorecard, the stack, the services and the incidents"
     );
 
     let inventory = options

@@ -22,9 +22,25 @@ pub struct Rows {
 
 impl Rows {
     pub fn read(path: &Path) -> Result<Self> {
+        Self::export(path, &[])
+    }
+
+    /// With one row for an RPC that both ends recorded.
+    pub fn joined(path: &Path) -> Result<Self> {
+        Self::export(path, &["--join"])
+    }
+
+    fn export(path: &Path, options: &[&str]) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
         let file = scratch.path().join("rows.csv");
-        programs::complaining(narrows()?.arg("export").arg(path).arg("-o").arg(&file))?;
+        programs::complaining(
+            narrows()?
+                .arg("export")
+                .arg(path)
+                .args(options)
+                .arg("-o")
+                .arg(&file),
+        )?;
         let mut reader = csv::Reader::from_path(file)?;
         let names = reader.headers()?.iter().map(str::to_lowercase);
         Ok(Self {

@@ -6,22 +6,20 @@
 //! ```
 
 use std::{
-    fs::{self, File},
-    net::{SocketAddr, TcpStream},
-    path::{Path, PathBuf},
+    fs,
+    path::Path,
     process::{Command, Stdio},
-    thread,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::file::{Incident, Settings};
 use crate::{
     agent::Agent,
     lab::{Impairment, Lab, Limits, Link, Node},
     programs,
-    stack::services::{patiently, postgres_programs},
+    stack::services::postgres_programs,
 };
 
 const PORT: u16 = 8000;
@@ -57,7 +55,9 @@ pub fn play(
         programs::output(&mut stage.shell(stage.node(name)?, line)?)?;
     }
     if let Some(line) = &incident.neighbour {
-        stage.start("neighbour", stage.shell(&stage.neighbour.near.node, line)?)?;
+        stage
+            .lab
+            .start("neighbour", stage.shell(&stage.neighbour.near.node, line)?)?;
     }
     stage.serve(&incident.serve)?;
 
@@ -149,18 +149,6 @@ impl<'a> Stage<'a> {
         Ok(shell)
     }
 
-    /// Gives the file that has its errors.
-    fn start(&self, name: &str, mut command: Command) -> Result<PathBuf> {
-        let log = self.lab.scratch().join(format!("{name}.log"));
-        let mut process = command
-            .stdout(Stdio::null())
-            .stderr(File::create(&log)?)
-            .spawn()?;
-        // It ends with the lab. This only collects its exit status.
-        thread::spawn(move || process.wait());
-        Ok(log)
-    }
-
     /// Returns once the server listens.
     fn serve(&self, line: &str) -> Result<()> {
         let (
@@ -183,14 +171,7 @@ impl<'a> Stage<'a> {
                 },
             )?
             .adopt(&mut command);
-        let log = self.start("server", command)?;
-        let address = SocketAddr::from((self.server.near.v4, PORT));
-        if patiently(|| node.enter(|| Ok(TcpStream::connect(address)?))).is_err() {
-            bail!(
-                "the server did not start: {}",
-                fs::read_to_string(log)?.trim()
-            );
-        }
-        Ok(())
+        self.lab
+            .serve("the server", command, &self.server.near, PORT)
     }
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 
 #[derive(Clone, Debug)]
 pub struct Cgroup {
@@ -71,6 +72,22 @@ impl Cgroup {
         unsafe {
             command.pre_exec(move || (&*procs).write_all(b"0"));
         }
+    }
+
+    /// Moves the processes of `other` here.
+    pub(super) fn take_from(&self, other: &Self) -> Result<()> {
+        for pid in fs::read_to_string(other.path.join("cgroup.procs"))?.lines() {
+            match (&*self.procs).write_all(pid.as_bytes()) {
+                Err(error) if error.raw_os_error() == Some(Errno::ESRCH as i32) => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends every process in it.
+    pub fn kill(&self) -> Result<()> {
+        Ok(fs::write(self.path.join("cgroup.kill"), "1")?)
     }
 
     pub fn freeze(&self, is_frozen: bool) -> Result<()> {

@@ -36,6 +36,13 @@ impl Limited {
             .for_each(|cgroup| cgroup.adopt(command));
     }
 
+    /// Puts the programs that already run on `node` under them.
+    pub fn impose(&self, node: &Node) -> Result<()> {
+        self.separate
+            .iter()
+            .try_for_each(|cgroup| cgroup.take_from(node.cgroup()))
+    }
+
     /// The `cpu.stat` that counts the throttling, if there is a CPU limit.
     pub fn cpu_stat(&self) -> Option<&Path> {
         self.cpu_stat.as_deref()

@@ -11,6 +11,7 @@ mod link;
 mod node;
 mod premises;
 mod relay;
+mod serving;
 
 use std::{collections::VecDeque, path::Path, process::Command};
 
@@ -25,6 +26,7 @@ pub use self::{
     node::Node,
     premises::Premises,
     relay::{Impairment, RelayCounts},
+    serving::patiently,
 };
 
 pub struct Lab {

@@ -84,6 +84,15 @@ impl Node {
         programs::output(self.command(program).args(words))
     }
 
+    /// Has this switch drop the packets in transit that match an nftables expression.
+    pub fn drop_in_transit(&self, expression: &str) -> Result<()> {
+        let rules = format!(
+            "add table ip fault; add chain ip fault transit {{ type filter hook forward priority 0; }}; \
+             add rule ip fault transit {expression} drop"
+        );
+        programs::output(self.command("nft").arg(rules)).map(drop)
+    }
+
     /// Runs many `ip` or `tc` commands in one process.
     pub(super) fn batch(&self, program: &str, lines: &str) -> Result<()> {
         let mut input = tempfile::tempfile()?;

@@ -32,9 +32,9 @@ const EXPERIMENTS: [&str; 4] = ["upgrade", "rare", "odd-server", "hotspot"];
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
 #[group(id = "scorecard")]
-#[command(next_help_heading = "The scorecard, the stack and the incidents")]
+#[command(next_help_heading = "The scorecard, the stack, the services and the incidents")]
 pub struct Options {
-    /// Two mechanisms of each constraint, once each, against a bar of 80%; for the stack, 12 s a run; of the incidents, six
+    /// Two mechanisms of each constraint, once each, against a bar of 80%; for the stack, 12 s a run; of the services, four runs; of the incidents, six
     #[arg(long)]
     pub short: bool,
     /// Only one constraint's or cause's cases, or the cases or runs whose name has this word

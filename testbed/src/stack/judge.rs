@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{
     ACCESS_LOG, ANSWERS,
+    customers::Answer,
     scenario::Scenario,
     services::{APP_PORT, WEB_PORT},
 };
@@ -25,12 +26,6 @@ const LATENCY_TOLERANCE: f64 = 0.1;
 
 /// No link of the stack is shaped, full or lossy.
 const FALSE_ALARMS: [&str; 3] = ["loss", "bandwidth", "rate-limiter"];
-
-#[derive(Deserialize)]
-struct Answer {
-    latency_us: f64,
-    failed: bool,
-}
 
 /// In seconds, to the millisecond.
 #[derive(Deserialize)]
@@ -111,7 +106,7 @@ pub fn line(claim: &Judged) -> String {
     let verdict = match (claim.agrees, claim.required) {
         (true, _) => "right",
         (false, true) => "WRONG",
-        (false, false) => "out of its sight",
+        (false, false) => "differs, as it may",
     };
     format!("  {:<56}{:<32}{verdict}\n", claim.claim, claim.found)
 }
@@ -215,7 +210,7 @@ fn count(what: String, found: f64, truth: f64) -> Judged {
     claim(what, format!("{found} for {truth}"), found, is_near)
 }
 
-fn claim(claim: String, found: String, value: f64, agrees: bool) -> Judged {
+pub fn claim(claim: String, found: String, value: f64, agrees: bool) -> Judged {
     Judged {
         claim,
         found,

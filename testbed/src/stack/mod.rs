@@ -2,16 +2,18 @@
 //!
 //! `docs/stack.md` has the method, and the figures.
 
-mod judge;
+pub(crate) mod customers;
+pub(crate) mod judge;
 mod scenario;
 pub(crate) mod services;
+pub(crate) mod shop;
 
 use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
 
 use self::scenario::Scenario;
-use crate::{agent::Agent, programs, scorecard::Options};
+use crate::{programs, scorecard::Options};
 
 const ANSWERS: &str = "truth/client.csv";
 const ACCESS_LOG: &str = "truth/nginx.csv";
@@ -48,21 +50,11 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One agent watches the servers, as on a host that runs them all, and another the client.
-/// Both start once the services have opened their connections.
+/// The agents start once the services have opened their connections.
 fn record(scenario: Scenario, seconds: u32, seed: u64, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder.join("truth"))?;
     let stack = scenario.prepare()?;
-    let [first, others @ ..] = stack.servers().map(|node| node.cgroup());
-    let mut watching = vec!["--host".to_owned(), "servers".to_owned()];
-    watching.extend(others.map(|cgroup| format!("--cgroup={}", cgroup.path().display())));
-    let watching: Vec<&str> = watching.iter().map(String::as_str).collect();
-    let (lab, records) = (&stack.lab, folder.join("records"));
-    let client = stack.client.near.node.cgroup();
-    let agents = [
-        Agent::start(lab, first, &records.join("servers"), &watching)?,
-        Agent::start(lab, client, &records.join("client"), &["--host", "client"])?,
-    ];
+    let agents = stack.watch(&folder.join("records"), &[])?;
     scenario.run(&stack, seconds, seed, &folder.join(ANSWERS))?;
     for agent in agents {
         agent.stop()?;

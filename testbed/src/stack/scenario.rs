@@ -1,17 +1,14 @@
 //! What is done to the stack in one run: its customers, and any fault.
 
-use std::{
-    path::Path,
-    process::{Child, Stdio},
-    thread,
-    time::Duration,
-};
+use std::{path::Path, thread, time::Duration};
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
-use super::services::{PYTHON, Stack, WEB_PORT};
-use crate::programs;
+use super::{
+    customers::Customers,
+    services::{Stack, WEB_PORT},
+    shop::Shop,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
@@ -25,21 +22,6 @@ pub enum Scenario {
     /// Some replies stop for 1.5 s halfway.
     PausedReply,
 }
-
-/// The settings of `client.py`.
-#[derive(Serialize)]
-struct Customers {
-    seconds: u32,
-    seed: u64,
-    per_sec: u32,
-    customers: u32,
-    /// How many of them open a connection for each request.
-    reconnecting: u32,
-    /// Each with its share of the requests.
-    routes: &'static [(&'static str, u32)],
-}
-
-const USUAL_ROUTES: &[(&str, u32)] = &[("item", 70), ("listing", 15), ("order", 12), ("report", 3)];
 
 impl Scenario {
     pub const ALL: [Self; 5] = [
@@ -62,16 +44,8 @@ impl Scenario {
 
     /// Starts the stack, warms it up, and plants the fault.
     pub fn prepare(self) -> Result<Stack> {
-        let stack = Stack::start(if self == Self::Backlog { 5 } else { 511 })?;
-        let warming = Customers {
-            per_sec: 200,
-            ..Self::Healthy.customers(2, 0)
-        };
-        let answers = stack.lab.scratch().join("warming.csv");
-        ensure!(
-            warming.start(&stack, &answers)?.wait()?.success(),
-            "the stack does not answer"
-        );
+        let stack = Stack::start(Shop::USUAL, if self == Self::Backlog { 5 } else { 511 })?;
+        Customers::usual(0, 0).warm_up(&stack)?;
         std::fs::write(&stack.access_log, "")?;
         let dropped = match self {
             Self::SynLoss => {
@@ -83,11 +57,7 @@ impl Scenario {
             }
             _ => return Ok(stack),
         };
-        let rules = format!(
-            "add table ip fault; add chain ip fault transit {{ type filter hook forward priority 0; }}; \
-             add rule ip fault transit {dropped} drop"
-        );
-        programs::output(stack.web.far.node.command("nft").arg(rules))?;
+        stack.web.far.node.drop_in_transit(&dropped)?;
         Ok(stack)
     }
 
@@ -105,14 +75,7 @@ impl Scenario {
     }
 
     fn customers(self, seconds: u32, seed: u64) -> Customers {
-        let usual = Customers {
-            seconds,
-            seed,
-            per_sec: 105,
-            customers: 12,
-            reconnecting: 3,
-            routes: USUAL_ROUTES,
-        };
+        let usual = Customers::usual(seconds, seed);
         match self {
             Self::Healthy | Self::BlackHole => usual,
             Self::SynLoss | Self::Backlog => Customers {
@@ -126,14 +89,5 @@ impl Scenario {
                 ..usual
             },
         }
-    }
-}
-
-impl Customers {
-    fn start(&self, stack: &Stack, answers: &Path) -> Result<Child> {
-        let mut python = stack.client.near.node.command(PYTHON);
-        python.args(["-c", include_str!("../../experiments/stack/client.py")]);
-        python.args([stack.web.near.v4.to_string(), serde_json::to_string(self)?]);
-        Ok(python.arg(answers).stdin(Stdio::null()).spawn()?)
     }
 }

@@ -6,30 +6,26 @@
 //! ```
 
 use std::{
-    fs::{self, File},
-    net::{SocketAddr, TcpStream},
+    fs,
     os::unix::fs::chown,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
-    thread,
-    time::Duration,
+    process::Command,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
+use super::shop::{PYTHON, Shop};
 use crate::{
-    lab::{Lab, Link, Node},
+    agent::Agent,
+    lab::{Cgroup, Lab, Link, Node, patiently},
     nginx::Nginx,
     programs,
 };
 
 pub const WEB_PORT: u16 = 443;
 pub const APP_PORT: u16 = 8000;
-const DATABASE_PORT: u16 = 5432;
-const CACHE_PORT: u16 = 6379;
-
-/// Debian's own, which has Debian's modules.
-pub const PYTHON: &str = "/usr/bin/python3";
+pub const DATABASE_PORT: u16 = 5432;
+pub const CACHE_PORT: u16 = 6379;
 
 /// `nobody`: PostgreSQL refuses to run as root.
 const DATABASE_USER: u32 = 65_534;
@@ -52,7 +48,7 @@ pub struct Stack {
 
 impl Stack {
     /// Returns once every service answers. `backlog` is nginx's listen queue.
-    pub fn start(backlog: u32) -> Result<Self> {
+    pub fn start(shop: Shop, backlog: u32) -> Result<Self> {
         let mut lab = Lab::new()?;
         let switch = lab.switch("switch")?;
         let mut attach = |name: &str| {
@@ -62,7 +58,7 @@ impl Stack {
         let stack = Self {
             client: attach("client")?,
             web: attach("nginx.service")?,
-            app: attach("gunicorn.service")?,
+            app: attach(&format!("{}.service", shop.service()))?,
             worker: attach("worker.service")?,
             database: attach("postgresql.service")?,
             cache: attach("redis.service")?,
@@ -72,13 +68,40 @@ impl Stack {
         stack.lab.route(None)?;
         stack.start_cache()?;
         stack.start_database()?;
-        stack.start_app()?;
+        stack.start_app(shop)?;
         stack.start_web(backlog)?;
         Ok(stack)
     }
 
+    /// One agent watches the servers, as on a host that runs them all, and another the client.
+    /// Both have default settings, but for `options`.
+    pub fn watch(&self, records: &Path, options: &[&str]) -> Result<[Agent; 2]> {
+        let [first, others @ ..] = self.servers().map(Node::cgroup);
+        let others = others.map(|cgroup| format!("--cgroup={}", cgroup.path().display()));
+        let start = |host: &str, watched: &Cgroup, more: &[&str]| {
+            let options = [&["--host", host], more, options].concat();
+            Agent::start(&self.lab, watched, &records.join(host), &options)
+        };
+        Ok([
+            start("servers", first, &others.each_ref().map(String::as_str))?,
+            start("client", self.client.near.node.cgroup(), &[])?,
+        ])
+    }
+
+    /// A command that runs SQL from the worker's host.
+    pub fn sql(&self, statements: &str) -> Result<Command> {
+        let mut psql = self
+            .worker
+            .near
+            .node
+            .command(postgres_programs()?.join("psql"));
+        psql.args(["-h", &self.database.near.v4.to_string()]);
+        psql.args(["-U", "shop", "postgres", "-c", statements]);
+        Ok(psql)
+    }
+
     /// Every host but the client.
-    pub fn servers(&self) -> [&Node; 5] {
+    fn servers(&self) -> [&Node; 5] {
         let links = [
             &self.web,
             &self.app,
@@ -92,7 +115,8 @@ impl Stack {
     fn start_cache(&self) -> Result<()> {
         let mut redis = self.cache.near.node.command("redis-server");
         redis.args(["--protected-mode", "no", "--save", ""]);
-        self.serve("redis", redis, &self.cache, CACHE_PORT)?;
+        self.lab
+            .serve("redis", redis, &self.cache.near, CACHE_PORT)?;
 
         let polling = format!(
             "import redis\njobs = redis.Redis('{}')\nfor _ in range(1800): jobs.blpop('jobs', 2)",
@@ -100,7 +124,7 @@ impl Stack {
         );
         let mut worker = self.worker.near.node.command(PYTHON);
         worker.args(["-c", &polling]);
-        self.serve("worker", worker, &self.cache, CACHE_PORT)
+        self.lab.start("worker", worker).map(drop)
     }
 
     fn start_database(&self) -> Result<()> {
@@ -123,25 +147,20 @@ impl Stack {
         let settings =
             "-D . -h * -c unix_socket_directories= -c fsync=off -c dynamic_shared_memory_type=mmap";
         postgres.args(settings.split(' '));
-        self.serve("postgres", postgres, &self.database, DATABASE_PORT)?;
-        let mut fill = unprivileged("psql");
-        fill.args(["-h", "127.0.0.1", "-U", "shop", "postgres", "-c", ITEMS]);
+        self.lab
+            .serve("postgres", postgres, &self.database.near, DATABASE_PORT)?;
+        let mut fill = self.sql(ITEMS)?;
         // It listens a moment before it takes queries.
         patiently(|| programs::output(&mut fill)).map(drop)
     }
 
-    fn start_app(&self) -> Result<()> {
-        fs::write(
-            self.lab.scratch().join("app.py"),
-            include_str!("../../experiments/stack/app.py"),
-        )?;
-        let mut gunicorn = self.app.near.node.command(PYTHON);
-        gunicorn
-            .args("-m gunicorn --workers 2 --threads 8 --keep-alive 75 app".split(' '))
-            .args(["--bind", &format!(":{APP_PORT}")])
+    fn start_app(&self, shop: Shop) -> Result<()> {
+        let mut command = shop.command(&self.lab, &self.app.near.node)?;
+        command
             .env("DATABASE", self.database.near.v4.to_string())
             .env("CACHE", self.cache.near.v4.to_string());
-        self.serve("gunicorn", gunicorn, &self.app, APP_PORT)
+        self.lab
+            .serve(shop.service(), command, &self.app.near, APP_PORT)
     }
 
     fn start_web(&self, backlog: u32) -> Result<()> {
@@ -168,36 +187,6 @@ impl Stack {
         );
         Nginx::start(&self.lab, &self.web.near.node, &http, "").map(drop)
     }
-
-    /// Starts a program, and waits until `host` listens on `port`.
-    fn serve(&self, name: &str, mut command: Command, host: &Link, port: u16) -> Result<()> {
-        let log = self.lab.scratch().join(format!("{name}.log"));
-        if command.get_current_dir().is_none() {
-            command.current_dir(self.lab.scratch());
-        }
-        command.stdin(Stdio::null()).stdout(Stdio::null());
-        let spawned = command.stderr(File::create(&log)?).spawn();
-        let mut process = spawned.with_context(|| format!("cannot start {name}"))?;
-        // It ends with the lab. This only collects its exit status.
-        thread::spawn(move || process.wait());
-        let address = SocketAddr::from((host.near.v4, port));
-        let connect = || host.near.node.enter(|| Ok(TcpStream::connect(address)?));
-        if patiently(connect).is_err() {
-            bail!("{name} did not start: {}", fs::read_to_string(log)?.trim());
-        }
-        Ok(())
-    }
-}
-
-/// Tries for 20 seconds.
-pub fn patiently<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    for _ in 0..200 {
-        if let Ok(value) = attempt() {
-            return Ok(value);
-        }
-        thread::sleep(Duration::from_millis(100));
-    }
-    attempt()
 }
 
 /// Debian keeps the server's programs off the `PATH`, in a folder for each version.
