@@ -39,8 +39,10 @@ pub fn capture() -> Result<()> {
 
 /// The modeler beside linfa and scikit-learn.
 pub fn model(options: &[&str]) -> Result<()> {
-    if let ["--fleet", rest @ ..] = options {
-        return fleet(rest);
+    match options {
+        ["--fleet", rest @ ..] => return fleet(rest),
+        ["--links"] => return links(),
+        _ => {}
     }
     packages::install_missing(&[("time", "time")])?;
     shell::run(
@@ -105,6 +107,30 @@ fn build_modeler() -> Result<()> {
 /// Models a week of 200 hosts, resampled from the demo's recording. `options` may
 /// give another number of RPCs, and then `--both-ends`. It needs about 20 GB of disk.
 fn fleet(options: &[&str]) -> Result<()> {
+    let size = if options.is_empty() {
+        &["44000000"]
+    } else {
+        options
+    };
+    let lines = [
+        "model hosts -o all",
+        "model hosts -o one --where host=web199",
+    ];
+    time_on("demo", &[&["200"], size].concat(), &lines)
+}
+
+/// Links and joins the stack's recording, repeated to three lengths.
+fn links() -> Result<()> {
+    ["2500000", "5000000", "10000000"]
+        .into_iter()
+        .try_for_each(|rows| {
+            eprintln!("\n{rows} rows");
+            time_on("stack", &[rows], &["services hosts"])
+        })
+}
+
+/// Makes a folder `hosts` from a recording, times each command on it, and removes it.
+fn time_on(recording: &str, size: &[&str], lines: &[&str]) -> Result<()> {
     packages::install_missing(&[("time", "time")])?;
     build_modeler()?;
     let (release, folder) = (
@@ -115,19 +141,15 @@ fn fleet(options: &[&str]) -> Result<()> {
     let measure = || {
         shell::run(
             Command::new(release.join("examples/fleet"))
-                .arg(shell::workspace().join("testbed/recordings/demo"))
+                .arg(
+                    shell::workspace()
+                        .join("testbed/recordings")
+                        .join(recording),
+                )
                 .arg(folder.join("hosts"))
-                .arg("200")
-                .args(if options.is_empty() {
-                    &["44000000"]
-                } else {
-                    options
-                }),
+                .args(size),
         )?;
-        for line in [
-            "model hosts -o all",
-            "model hosts -o one --where host=web199",
-        ] {
+        for line in lines {
             eprintln!("\n$ narrows {line}");
             shell::run(
                 Command::new("/usr/bin/time")

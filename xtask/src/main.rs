@@ -28,6 +28,7 @@ Usage: cargo xtask COMMAND
   bench capture          Time `narrows export` on a 1 GB capture, beside tshark
   bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
   bench model --fleet    Model 44 million RPCs from 200 hosts
+  bench model --links    Link up to ten million rows
   bench causal           Run causal maps beside PyPI's dagma; --only picks parts, --data DIR adds real tables
   fuzz [SECONDS]         Fuzz the .rpcs and capture readers
   package [--test]       Build a static agent, a tarball and a .deb; --test installs and records with it

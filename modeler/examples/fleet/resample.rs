@@ -104,7 +104,7 @@ impl Fleet {
     }
 }
 
-fn read(folder: &Path) -> Result<Table> {
+pub fn read(folder: &Path) -> Result<Table> {
     let mut paths: Vec<PathBuf> = fs::read_dir(folder)?
         .flatten()
         .map(|entry| entry.path())
@@ -125,7 +125,7 @@ fn read(folder: &Path) -> Result<Table> {
     Ok(table)
 }
 
-fn create(out: &Path, host: usize, name: &str) -> Result<Writer<BufWriter<File>>> {
+pub fn create(out: &Path, host: usize, name: &str) -> Result<Writer<BufWriter<File>>> {
     let host = format!("web{host:03}");
     let folder = out.join(&host);
     fs::create_dir_all(&folder)?;

@@ -18,6 +18,7 @@ mod report;
 #[path = "../../examples/fleet/resample.rs"]
 mod resample;
 mod scale;
+mod services;
 mod sql;
 mod tables;
 mod traffic;

@@ -6,7 +6,11 @@ const net = require("net");
 
 const READY = "Z\0\0\0\x05I";
 const idle = { 5432: [], 6379: [] };
-const nowUs = () => Math.round(1000 * (performance.timeOrigin + performance.now()));
+
+// The wall clock has only milliseconds, so the fine clock is set by the least lag over many of its ticks.
+let originMs = 0;
+for (const end = Date.now() + 100; Date.now() < end; ) originMs = Math.max(originMs, Date.now() - performance.now());
+const nowUs = () => Math.round(1000 * (originMs + performance.now()));
 
 function log(serverPort, clientPort, startUs, request) {
   if (fs.existsSync("trace.csv")) fs.appendFileSync("trace.csv", `${serverPort},${clientPort},${startUs},${nowUs()},${request}\n`);

@@ -90,14 +90,7 @@ impl Trial {
                 .iter()
                 .filter(|(row, _)| rows.text(**row, "caller") == caller)
             {
-                let weight = rows.number(row, "weight").unwrap_or_default();
-                // A call that was sampled and whose parent was not has none to be given.
-                let weight = if rows.text(row, "parent").is_empty() && weight != 1.0 {
-                    0.0
-                } else {
-                    1.0
-                };
-                links.calls += weight;
+                links.calls += 1.0;
                 links.linked += f64::from(!rows.text(row, "parent").is_empty());
                 links.right +=
                     f64::from(parent(row).is_some_and(|parent| requests[&parent] == *request));
@@ -117,7 +110,10 @@ impl Trial {
                 .filter(|root| requests[root] == requests[&row]);
             root.inspect(|&root| *sizes.entry(root).or_default() += 1);
         }
-        sizes.retain(|&root, _| rows.number(root, "server_port") == Some(WEB_PORT.into()));
+        sizes.retain(|&root, _| {
+            rows.text(root, "role") == "server"
+                && rows.number(root, "server_port") == Some(WEB_PORT.into())
+        });
         ensure!(!sizes.is_empty(), "no request to nginx was recorded");
         let whole = sizes.values().filter(|&&size| size == TREE_ROWS).count();
         let share = whole as f64 / sizes.len() as f64;
@@ -128,12 +124,10 @@ impl Trial {
             share,
             share >= FOR_LOOPS,
         );
-        // Where goroutines or tasks make the calls, no thread shows whom they are for.
-        let required = !matches!(self.shop, Shop::Asyncio | Shop::Go);
         Ok(vec![
             judge("nginx", FOR_LOOPS),
             judge(self.shop.service(), for_shop),
-            Judged { required, ..trees },
+            trees,
         ])
     }
 

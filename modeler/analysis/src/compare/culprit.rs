@@ -4,7 +4,10 @@
 //! explains more than the service's own waits do.
 
 use foldhash::HashMap;
-use narrows_data::{rows::Sorts, table::Cells};
+use narrows_data::{
+    rows::{CauseTimes, Sorts},
+    table::Cells,
+};
 use narrows_telemetry::{cause::Cause, record::Role, schema};
 
 use super::changes::{Culprit, ServiceChange, Verdict};
@@ -240,8 +243,19 @@ impl Search<'_> {
         calls.any(|call| added_us(&call.callee()) >= SHARED_PATH * added_us(name))
     }
 
+    /// Its evidence is of the RPCs that waited at least half as long as the average, since many may not have waited at all.
     fn remedy(&self, name: &Name, cause: Cause) -> Remedy {
+        let Dataset { table, weights, .. } = self.data;
         let rows = self.later.working.get(name).map_or(&[][..], Vec::as_slice);
-        Remedy::of(self.data.table, &self.data.weights, rows, cause)
+        let times = CauseTimes::of(table);
+        let mean_us = self
+            .means(1, name)
+            .map_or(0.0, |means| means[cause as usize]);
+        let is_long =
+            |&row: &usize| times.leading(row) == cause && 2.0 * times.part(row, cause) > mean_us;
+        match Vec::from_iter(rows.iter().copied().filter(is_long)) {
+            long if long.is_empty() => Remedy::of(table, weights, rows, cause),
+            long => Remedy::shown_by(&long, table, weights, rows, cause),
+        }
     }
 }

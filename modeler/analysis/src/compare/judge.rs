@@ -175,7 +175,8 @@ impl Comparison {
                 "{share} of the turns are multiplexed, and their calls cannot be told apart"
             ));
         }
-        if let Some(totals) = sides.into_iter().find(|totals| totals.few_rows) {
+        let thin = sides.into_iter().filter(|totals| totals.few_rows);
+        if let Some(totals) = thin.min_by(|one, other| one.recorded.total_cmp(&other.recorded)) {
             return Some(totals::stand_for(totals.recorded, totals.rpcs));
         }
         let matters = |own: &Option<Totals>, all: &Totals| {

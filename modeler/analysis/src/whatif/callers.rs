@@ -4,7 +4,11 @@ use foldhash::HashMap;
 use narrows_data::{DataFrame, table::Cells};
 use narrows_telemetry::schema;
 
-use super::fate::{Fate, Scenarios};
+use super::{
+    fate::{Fate, Scenarios},
+    relief::Change,
+    workers,
+};
 
 /// A saving is passed up through this many services.
 const MOST_HOPS: usize = 8;
@@ -28,14 +32,20 @@ struct Family {
     programs: Vec<(Vec<usize>, Vec<usize>)>,
 }
 
-pub fn pass_on(table: &DataFrame, fates: &mut [Fate<'_>]) {
+pub fn pass_on(table: &DataFrame, change: &Change, fates: &mut [Fate<'_>]) {
     let family = Family::of(table, fates);
-    let pools = pools(table, fates);
+    let mut pools = workers::pools(table, fates);
+    pools
+        .iter()
+        .for_each(|pool| workers::lift_throttle(table, change, pool, fates));
+    pools.retain(|pool| pool.iter().any(|&row| fates[row].exposure.in_queue > 0.0));
     for _ in 0..MOST_HOPS {
         let saved = |fates: &[Fate<'_>]| fates.iter().flat_map(Fate::savings).sum::<f64>();
         let before = saved(fates);
         family.pass_on(fates);
-        pools.iter().for_each(|pool| shorten_queue(pool, fates));
+        pools
+            .iter()
+            .for_each(|pool| workers::shorten_queue(pool, fates));
         if (saved(fates) - before).abs() < 1.0 {
             return;
         }
@@ -182,44 +192,4 @@ fn saved_by(calls: &[Call], fates: &[Fate<'_>]) -> Scenarios {
         }
     }
     std::array::from_fn(|scenario| saved[scenario].min(waited - longest[scenario]))
-}
-
-/// The requests of each service on each host, where any waited for a worker.
-fn pools(table: &DataFrame, fates: &[Fate<'_>]) -> Vec<Vec<usize>> {
-    let [host, service, port] =
-        ["host", schema::SERVICE, schema::SERVER_PORT].map(|name| Cells::of(table, name));
-    let mut pools = HashMap::<_, Vec<usize>>::default();
-    for row in (0..fates.len()).filter(|&row| fates[row].rpc.is_timed && !fates[row].rpc.is_client)
-    {
-        pools
-            .entry((host.text(row), service.text(row), port.int(row)))
-            .or_default()
-            .push(row);
-    }
-    let has_queue = |rows: &Vec<usize>| rows.iter().any(|&row| fates[row].exposure.in_queue > 0.0);
-    pools.into_values().filter(has_queue).collect()
-}
-
-/// A wait for a worker is in proportion to the mean square of the work (Pollaczek and Khinchine).
-/// At the high end it follows only the mean, as where a fixed number of clients keep all workers busy.
-fn shorten_queue(pool: &[usize], fates: &mut [Fate<'_>]) {
-    const POWERS: [i32; 4] = [2, 2, 2, 1];
-    let (mut now, mut then) = (Scenarios::default(), Scenarios::default());
-    for fate in pool.iter().map(|&row| &fates[row]) {
-        let work = (fate.rpc.service() - fate.rpc.exposure.in_queue).max(0.0);
-        let lifted_queue = fate.rpc.exposure.in_queue - fate.exposure.in_queue;
-        let own = (f64::from(fate.is_changed) * fate.rpc.relief.in_service - lifted_queue).max(0.0);
-        for (scenario, power) in POWERS.into_iter().enumerate() {
-            now[scenario] += fate.rpc.weight * work.powi(power);
-            then[scenario] += fate.rpc.weight
-                * (work - own - fate.from_calls[scenario])
-                    .max(0.0)
-                    .powi(power);
-        }
-    }
-    let gone: Scenarios =
-        std::array::from_fn(|scenario| (now[scenario] - then[scenario]) / now[scenario].max(1.0));
-    for &row in pool {
-        fates[row].from_queue = gone.map(|share| share * fates[row].exposure.in_queue);
-    }
 }

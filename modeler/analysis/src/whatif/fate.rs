@@ -19,6 +19,10 @@ pub struct Fate<'a> {
     /// What it saves because its calls are quicker, and because the workers that it waited for are.
     pub from_calls: Scenarios,
     pub from_queue: Scenarios,
+    /// What it saves because the service's other threads are no longer throttled.
+    pub from_throttle: Scenarios,
+    /// What is left that may have been the lifted wait, for all that was recorded.
+    pub unseen_us: f64,
 }
 
 impl<'a> Fate<'a> {
@@ -31,20 +35,24 @@ impl<'a> Fate<'a> {
             exposure: rpc.exposure,
             from_calls: Scenarios::default(),
             from_queue: Scenarios::default(),
+            from_throttle: Scenarios::default(),
+            unseen_us: 0.0,
         }
     }
 
     pub fn durations(&self) -> Scenarios {
         let [low, middle, high] = self.guess;
-        let unseen = f64::from(self.is_changed) * self.rpc.relief.unseen;
+
         let own = [
-            low - unseen,
+            low - self.unseen_us,
             low,
             if self.is_open_ended { high } else { middle },
             high,
         ];
         std::array::from_fn(|scenario| {
-            (own[scenario] - self.from_calls[scenario] - self.from_queue[scenario]).max(0.0)
+            let saved =
+                [self.from_calls, self.from_queue, self.from_throttle].map(|saved| saved[scenario]);
+            (own[scenario] - saved.iter().sum::<f64>()).max(0.0)
         })
     }
 
@@ -71,7 +79,7 @@ impl<'a> Fate<'a> {
         let rpc = self.rpc;
         let inherited = match constraint {
             Constraint::Application => self.from_calls[2],
-            Constraint::LocalHost => self.from_queue[2],
+            Constraint::LocalHost => self.from_queue[2] + self.from_throttle[2],
             _ => 0.0,
         };
         if !self.is_changed || self.is_open_ended {

@@ -6,6 +6,7 @@ mod fate;
 mod relief;
 mod replay;
 mod rpc;
+mod workers;
 
 use std::collections::BTreeMap;
 
@@ -115,11 +116,12 @@ pub fn forecast(
             guess,
             is_open_ended,
             is_changed: true,
+            unseen_us: rpcs[row].relief.unseen,
             exposure: rpcs[row].exposure.after(&change),
             ..fates[row]
         };
     }
-    callers::pass_on(table, &mut fates);
+    callers::pass_on(table, &change, &mut fates);
 
     let columns: Vec<_> = by
         .iter()
