@@ -120,7 +120,7 @@ fn every_output_says_when_too_few_sampled_rows_stand_behind_it() {
         assert_eq!(
             folder
                 .run("compare t.csv t.csv")
-                .starts_with("Too few rows to tell."),
+                .starts_with("Cannot tell: "),
             is_thin
         );
     }

@@ -146,3 +146,47 @@ fn the_one_host_that_is_twice_as_fast_stands_out_and_like_hosts_do_not() {
         );
     }
 }
+
+/// Among 900 requests of 2 ms, a slow pair comes each second, the second of them after a delay.
+/// Each has these microseconds of sleep, of a quota and of no known cause.
+fn p99_after_lifting(cause: &str, first: [u32; 3], (delay_ms, second): (u32, [u32; 3])) -> f64 {
+    let mut text = "start,host,role,local_port,duration_us,budget_application_us,phase_service_application_us,\
+        cause_cpu_us,cause_sleep_us,cause_cpu_quota_us,cause_unknown_us,cause\n".to_owned();
+    let mut row = |millis: u32, [sleep, quota, unknown]: [u32; 3]| {
+        let all = 2_000 + sleep + quota + unknown;
+        let parts = [
+            (2_000, "cpu"),
+            (sleep, "sleep"),
+            (quota, "cpu-quota"),
+            (unknown, "unknown"),
+        ];
+        let (_, leading) = parts.into_iter().max().unwrap();
+        writeln!(text, "2026-03-01T12:00:{:02}.{:03}Z,h,server,80,{all},{all},{all},2000,{sleep},{quota},{unknown},{leading}", millis / 1_000, millis % 1_000).unwrap();
+    };
+    (0..900).for_each(|turn| row(50 * turn, [0; 3]));
+    for second_ms in (0..30_000).step_by(1_000) {
+        row(second_ms, first);
+        row(second_ms + delay_ms, second);
+    }
+    let folder = Folder::new();
+    folder.write("t.csv", text);
+    let answer: Value =
+        serde_json::from_str(&folder.run(&format!("whatif t.csv --json --lift {cause}"))).unwrap();
+    answer["services"][0]["p99_us"]["estimate"]
+        .as_f64()
+        .unwrap()
+}
+
+#[test]
+fn a_request_that_ends_with_the_one_that_held_it_up_is_freed_and_another_slow_one_is_not() {
+    let (holder, stuck) = ([300_000, 0, 0], [0, 0, 50_000]);
+    assert_eq!(p99_after_lifting("sleep", holder, (250, stuck)), 2_000.0);
+    assert_eq!(p99_after_lifting("sleep", holder, (500, stuck)), 52_000.0);
+}
+
+#[test]
+fn lifting_a_quota_frees_those_behind_the_throttled_thread_but_of_no_more_than_its_own_wait() {
+    assert!(p99_after_lifting("cpu-quota", [0, 900_000, 0], (950, [0, 0, 80_000])) < 10_000.0);
+    let unrelated = p99_after_lifting("cpu-quota", [0, 5_000, 0], (950, [0, 0, 10_000]));
+    assert!(unrelated >= 7_000.0, "{unrelated}");
+}

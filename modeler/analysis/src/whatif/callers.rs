@@ -34,18 +34,18 @@ struct Family {
 
 pub fn pass_on(table: &DataFrame, change: &Change, fates: &mut [Fate<'_>]) {
     let family = Family::of(table, fates);
-    let mut pools = workers::pools(table, fates);
+    let pools = workers::pools(table, fates);
     pools
         .iter()
         .for_each(|pool| workers::lift_throttle(table, change, pool, fates));
-    pools.retain(|pool| pool.iter().any(|&row| fates[row].exposure.in_queue > 0.0));
     for _ in 0..MOST_HOPS {
         let saved = |fates: &[Fate<'_>]| fates.iter().flat_map(Fate::savings).sum::<f64>();
         let before = saved(fates);
         family.pass_on(fates);
-        pools
-            .iter()
-            .for_each(|pool| workers::shorten_queue(pool, fates));
+        for pool in &pools {
+            workers::shorten_queue(pool, fates);
+            workers::release(pool, fates);
+        }
         if (saved(fates) - before).abs() < 1.0 {
             return;
         }
@@ -143,14 +143,12 @@ impl Family {
 
     /// The time in which a request may have waited on calls other than those that it is known to have made.
     fn room(&self, request: usize, fates: &[Fate<'_>]) -> f64 {
-        let known: f64 = self
-            .children
-            .get(&request)
-            .into_iter()
-            .flatten()
-            .map(|(_, critical)| critical)
-            .sum();
-        (fates[request].rpc.exposure.on_calls - known).max(0.0)
+        (fates[request].rpc.exposure.on_calls - self.waited(request)).max(0.0)
+    }
+
+    fn waited(&self, request: usize) -> f64 {
+        let calls = self.children.get(&request).into_iter().flatten();
+        calls.map(|(_, critical)| critical).sum()
     }
 
     fn pass_on(&self, fates: &mut [Fate<'_>]) {
@@ -175,7 +173,13 @@ impl Family {
             }
         }
         for (row, saved) in savings {
-            fates[row].from_calls = saved.map(|micros| micros.min(fates[row].exposure.on_calls));
+            let (waited, fate) = (self.waited(row), &mut fates[row]);
+            fate.from_calls = saved.map(|micros| micros.min(fate.exposure.on_calls));
+            // Unless the wait for its calls is itself what is lifted.
+            if fate.exposure.on_calls > 0.0 {
+                fate.calls_left =
+                    saved.map(|micros| (waited.min(fate.rpc.duration()) - micros).max(0.0));
+            }
         }
     }
 }

@@ -21,8 +21,12 @@ pub struct Fate<'a> {
     pub from_queue: Scenarios,
     /// What it saves because the service's other threads are no longer throttled.
     pub from_throttle: Scenarios,
+    /// And because the request that held a thread or a connection of its process lets go sooner.
+    pub from_release: Scenarios,
     /// What is left that may have been the lifted wait, for all that was recorded.
     pub unseen_us: f64,
+    /// What its calls would still take. Its own waits may have overlapped them.
+    pub calls_left: Scenarios,
 }
 
 impl<'a> Fate<'a> {
@@ -36,31 +40,33 @@ impl<'a> Fate<'a> {
             from_calls: Scenarios::default(),
             from_queue: Scenarios::default(),
             from_throttle: Scenarios::default(),
+            from_release: Scenarios::default(),
             unseen_us: 0.0,
+            calls_left: Scenarios::default(),
         }
     }
 
-    pub fn durations(&self) -> Scenarios {
+    /// With what is left of the connect and the set-up.
+    pub fn latencies(&self) -> Scenarios {
         let [low, middle, high] = self.guess;
-
         let own = [
             low - self.unseen_us,
             low,
             if self.is_open_ended { high } else { middle },
             high,
         ];
-        std::array::from_fn(|scenario| {
-            let saved =
-                [self.from_calls, self.from_queue, self.from_throttle].map(|saved| saved[scenario]);
-            (own[scenario] - saved.iter().sum::<f64>()).max(0.0)
-        })
-    }
-
-    /// With what is left of the connect and the set-up.
-    pub fn latencies(&self) -> Scenarios {
         let setup = self.rpc.setup.iter().sum::<f64>()
             - f64::from(self.is_changed) * self.rpc.relief.in_setup;
-        self.durations().map(|duration| duration + setup)
+        let inherited = [
+            self.from_calls,
+            self.from_queue,
+            self.from_throttle,
+            self.from_release,
+        ];
+        std::array::from_fn(|scenario| {
+            let saved: f64 = inherited.iter().map(|saved| saved[scenario]).sum();
+            (own[scenario] + setup - saved).max(self.calls_left[scenario])
+        })
     }
 
     pub fn savings(&self) -> Scenarios {
@@ -70,7 +76,7 @@ impl<'a> Fate<'a> {
 
     /// What it may save besides, for all that was recorded.
     pub fn unseen(&self) -> f64 {
-        let [at_best, low, ..] = self.durations();
+        let [at_best, low, ..] = self.latencies();
         low - at_best
     }
 
@@ -78,7 +84,7 @@ impl<'a> Fate<'a> {
     pub fn part_afterwards(&self, constraint: Constraint) -> f64 {
         let rpc = self.rpc;
         let inherited = match constraint {
-            Constraint::Application => self.from_calls[2],
+            Constraint::Application => self.from_calls[2] + self.from_release[2],
             Constraint::LocalHost => self.from_queue[2] + self.from_throttle[2],
             _ => 0.0,
         };

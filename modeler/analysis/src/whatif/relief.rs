@@ -36,6 +36,8 @@ pub struct Exposure {
     pub on_calls: f64,
     /// It waited this long for a worker.
     pub in_queue: f64,
+    /// At most this long, after it was read, went to waiting for other requests of its process.
+    pub on_others: f64,
 }
 
 impl Exposure {
@@ -51,6 +53,7 @@ impl Exposure {
         Self {
             on_calls: upstream + unknown - unnamed,
             in_queue: named + unnamed,
+            on_others: causes[Cause::Lock as usize] + unknown - unnamed,
         }
     }
 
@@ -70,6 +73,7 @@ impl Exposure {
         Self {
             on_calls: if lifts_calls { 0.0 } else { self.on_calls },
             in_queue: if lifts_queue { 0.0 } else { self.in_queue },
+            ..self
         }
     }
 }

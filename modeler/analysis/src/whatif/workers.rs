@@ -18,6 +18,12 @@ const BEHIND_THROTTLE: [Cause; 5] = [
     Cause::Unknown,
 ];
 
+/// A request can have been stuck behind another only if it took this many times its service's median.
+const STUCK: f64 = 10.0;
+
+/// That other is sought among this many, the last to be let go.
+const CANDIDATES: usize = 64;
+
 /// The requests of each service on each host.
 pub fn pools(table: &DataFrame, fates: &[Fate<'_>]) -> Vec<Vec<usize>> {
     let [host, service, port] =
@@ -71,6 +77,7 @@ pub fn lift_throttle(table: &DataFrame, change: &Change, pool: &[usize], fates: 
         let left = 1.0 - saved / behind(row).max(1.0);
         fate.from_throttle = [saved, saved, saved, 0.0];
         fate.exposure.in_queue *= left;
+        fate.exposure.on_others *= left;
         fate.unseen_us *= left;
     }
 }
@@ -96,5 +103,47 @@ pub fn shorten_queue(pool: &[usize], fates: &mut [Fate<'_>]) {
         std::array::from_fn(|scenario| (now[scenario] - then[scenario]) / now[scenario].max(1.0));
     for &row in pool {
         fates[row].from_queue = gone.map(|share| share * fates[row].exposure.in_queue);
+    }
+}
+
+/// Once all of a pool's threads or connections are held, other requests wait inside the process, and
+/// end soon after the holders do. Such a request saves its time up to then, except at the high end.
+pub fn release(pool: &[usize], fates: &mut [Fate<'_>]) {
+    pool.iter()
+        .for_each(|&row| fates[row].from_release = Scenarios::default());
+    let mut durations: Vec<f64> = pool.iter().map(|&row| fates[row].rpc.duration()).collect();
+    let least = STUCK
+        * *durations
+            .select_nth_unstable_by(pool.len() / 2, f64::total_cmp)
+            .1;
+    // When each holder's lifted wait ended, and when that holder began.
+    let spans = pool.iter().map(|&row| {
+        (
+            fates[row].rpc.start + fates[row].savings()[2],
+            fates[row].rpc.start,
+        )
+    });
+    let mut holders: Vec<(f64, f64)> = spans.filter(|(end, start)| end - start > least).collect();
+    holders.sort_by(|one, other| one.0.total_cmp(&other.0));
+    for &row in pool {
+        let fate = &mut fates[row];
+        let (start, duration) = (fate.rpc.start, fate.rpc.duration());
+        let waited = fate.exposure.on_others.min(fate.latencies()[2]);
+        if waited <= least.max(duration / 2.0) {
+            continue;
+        }
+        let ended = holders.partition_point(|&(end, _)| end <= start + duration);
+        let last = holders[..ended]
+            .iter()
+            .rev()
+            .take(CANDIDATES)
+            .find(|holder| holder.1 <= start);
+        if let Some(held) = last
+            .map(|(end, _)| end - start)
+            .filter(|&held| held > duration / 2.0)
+        {
+            let saved = held.min(waited);
+            fate.from_release = [saved, saved, saved, 0.0];
+        }
     }
 }
