@@ -336,3 +336,56 @@ fn explain_lists_the_slowest_with_ids_that_give_their_trees() {
         assert!(line.starts_with(start), "{story}");
     }
 }
+
+/// `count` RPCs to the database from a program that serves nothing.
+fn batch(count: i64, waits_us: [i64; 3]) -> String {
+    let rpc = |turn: i64| Rpc {
+        client: Some(("batch", 5, 1)),
+        server: DB,
+        turn: 1_000 + turn,
+        start_us: 1_000_000 * turn,
+        waits_us,
+    };
+    (0..count).map(|turn| rpc(turn).rows(1, false)).collect()
+}
+
+#[test]
+fn a_wait_that_only_one_caller_meets_is_not_put_down_to_the_others() {
+    let folder = Folder::new();
+    let healthy = stack(1, |_| Some(0));
+    let without_cache = healthy.lines().filter(|line| !line.contains(",6379,"));
+    folder.write(
+        "t.csv",
+        Vec::from_iter(without_cache).join("\n") + "\n" + &batch(50, [CPU_US, 500_000, 0]),
+    );
+    let printed = folder.run("model t.csv -o m");
+    assert!(printed.starts_with("db:5432 spends"), "{printed}");
+}
+
+#[test]
+fn one_very_long_rpc_does_not_hide_what_moved_p99() {
+    let folder = folder();
+    folder.write(
+        "long.csv",
+        folder.read("healthy.csv") + &batch(1, [10_000_000, 0, 0]),
+    );
+    let causes = &answer(&folder, "compare long.csv locked.csv")["p99_attribution"]["causes"];
+    assert_eq!(causes[0][0], "upstream");
+    assert!(
+        (causes[0][1].as_f64().unwrap() - 1.0).abs() < 0.05,
+        "{causes}"
+    );
+}
+
+#[test]
+fn a_wait_for_a_server_that_was_not_recorded_ends_at_its_caller() {
+    let folder = folder();
+    let locked = folder.read("locked.csv");
+    let rows = locked.lines().filter(|line| !line.contains("Z,db,"));
+    folder.write("t.csv", Vec::from_iter(rows).join("\n"));
+    let findings = &answer(&folder, "model t.csv -o m")["findings"];
+    assert_eq!(
+        pick(findings, &["service", "cause"]),
+        json!([["api", "upstream"]])
+    );
+}

@@ -26,6 +26,7 @@ pub mod word {
     /// `unknown`, in a set of rows: where the evidence runs out. No row has these.
     pub const OTHER_END: &str = "other-end";
     pub const OFF_CPU: &str = "off-cpu";
+    pub const UNANSWERED: &str = "unanswered";
     pub const TRANSPORT: &str = "transport";
 }
 

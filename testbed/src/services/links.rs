@@ -111,7 +111,7 @@ impl Trial {
             root.inspect(|&root| *sizes.entry(root).or_default() += 1);
         }
         sizes.retain(|&root, _| {
-            rows.text(root, "role") == "server"
+            rows.text(root, "role") != "client"
                 && rows.number(root, "server_port") == Some(WEB_PORT.into())
         });
         ensure!(!sizes.is_empty(), "no request to nginx was recorded");

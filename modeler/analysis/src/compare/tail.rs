@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 /// Parts of the change under this share are left out.
 const NOTABLE: f64 = 0.1;
 
-/// Shares of the change in the slowest RPCs' mean latency, largest first.
+/// Shares of the change in p99, largest first.
 #[derive(Debug, Default, Serialize)]
 pub struct Attribution {
     pub constraints: Vec<(String, f64)>,
@@ -22,67 +22,46 @@ pub struct Attribution {
     pub hosts: Vec<(String, f64)>,
 }
 
+/// Each RPC of a tail is scaled to its side's p99, so that one very long RPC counts for no more than another.
 pub fn attribute(data: &Dataset<'_>, latency: &str, sides: &[Vec<usize>; 2]) -> Attribution {
-    let (budgets, host, cells) = (
-        Budgets::of(data.table),
-        Cells::of(data.table, "host"),
-        Cells::of(data.table, latency),
-    );
-    let (mut constraints, mut hosts) = (BTreeMap::<&str, f64>::new(), BTreeMap::<&str, f64>::new());
-    let mut means = [0.0; 2];
-    let tails = sides.each_ref().map(|rows| {
-        let p99 = data
-            .values(latency, rows)
-            .map(|values| values.quantile(0.99));
-        let tail: Vec<usize> = rows
-            .iter()
-            .copied()
-            .filter(|&row| cells.number(row) >= p99)
-            .collect();
-        let weight: f64 = tail.iter().map(|&row| data.weights[row]).sum();
-        tail.into_iter().map(move |row| {
-            (
-                row,
-                data.weights[row] / weight,
-                cells.number(row).unwrap_or_default(),
-            )
-        })
+    let (budgets, times) = (Budgets::of(data.table), CauseTimes::of(data.table));
+    let [host, cells] = ["host", latency].map(|name| Cells::of(data.table, name));
+    let p99s = sides.each_ref().map(|rows| {
+        data.values(latency, rows)
+            .map_or(0.0, |values| values.quantile(0.99))
     });
-    for (side, tail) in tails.iter().enumerate() {
-        for (row, share, value) in tail.clone() {
-            means[side] += share * value;
+    let change = p99s[1] - p99s[0];
+    let [mut constraints, mut causes, mut hosts] = [(); 3].map(|()| BTreeMap::<&str, f64>::new());
+    for ((rows, p99), sign) in sides.iter().zip(p99s).zip([-1.0, 1.0]) {
+        let tail = rows
+            .iter()
+            .filter_map(|&row| Some((row, cells.number(row).filter(|&value| value >= p99)?)));
+        let weight: f64 = tail.clone().map(|(row, _)| data.weights[row]).sum();
+        for (row, value) in tail {
+            let share = data.weights[row] / weight;
+            let scale = sign * share * if value > 0.0 { p99 / value } else { 0.0 };
             for (constraint, part) in Constraint::ALL.into_iter().zip(budgets.with_setup(row)) {
-                *constraints.entry(constraint.name()).or_default() +=
-                    share * part * if side == 0 { -1.0 } else { 1.0 };
+                *constraints.entry(constraint.name()).or_default() += scale * part;
+            }
+            for (cause, part) in Cause::ALL.into_iter().zip(times.parts(row)) {
+                *causes.entry(cause.name()).or_default() += scale * part;
+            }
+            // Each host owns its rows' part of the slower tail.
+            if let Some(host) = host.text(row).filter(|_| sign * change > 0.0) {
+                *hosts.entry(host).or_default() += share;
             }
         }
     }
-    // The change is the slower tail's excess over the faster one's mean, and each host owns its rows' part.
-    let slower = usize::from(means[1] > means[0]);
-    for (row, share, value) in tails[slower].clone() {
-        if let Some(host) = host.text(row) {
-            *hosts.entry(host).or_default() += share * (value - means[1 - slower]);
-        }
-    }
-    let change = means[1] - means[0];
     Attribution {
         constraints: ranked(constraints, change),
-        causes: ranked(
-            shifts(
-                data,
-                tails
-                    .map(|tail| tail.map(|(row, ..)| row).collect())
-                    .each_ref(),
-            ),
-            change,
-        ),
-        hosts: ranked(hosts, change.abs()),
+        causes: ranked(causes, change),
+        hosts: ranked(hosts, 1.0),
     }
 }
 
 /// How many microseconds each cause added to the mean latency, where that is a notable part of its change.
 pub fn by_cause(data: &Dataset<'_>, sides: &[Vec<usize>; 2]) -> Vec<(String, f64)> {
-    let shifts = shifts(data, sides.each_ref());
+    let shifts = shifts(data, sides);
     let change: f64 = shifts.values().sum();
     let shares = ranked(shifts, change).into_iter();
     shares
@@ -91,8 +70,8 @@ pub fn by_cause(data: &Dataset<'_>, sides: &[Vec<usize>; 2]) -> Vec<(String, f64
 }
 
 /// Each cause's mean in the later rows, less its mean in the earlier.
-fn shifts(data: &Dataset<'_>, sides: [&Vec<usize>; 2]) -> BTreeMap<&'static str, f64> {
-    let [before, after] = sides.map(|rows| {
+fn shifts(data: &Dataset<'_>, sides: &[Vec<usize>; 2]) -> BTreeMap<&'static str, f64> {
+    let [before, after] = sides.each_ref().map(|rows| {
         let weight: f64 = rows.iter().map(|&row| data.weights[row]).sum();
         let shares = rows.iter().map(|&row| (row, data.weights[row] / weight));
         CauseTimes::of(data.table).sums(&Vec::from_iter(shares))

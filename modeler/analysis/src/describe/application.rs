@@ -11,6 +11,9 @@ use crate::dataset::Dataset;
 const EXPLAINS: f64 = 0.25;
 
 pub fn explanations(data: &Dataset<'_>, rows: &[usize]) -> Vec<String> {
+    // A client's row holds nothing of its server's process.
+    let sorts = Sorts::of(data.table);
+    let rows = &Vec::from_iter(rows.iter().copied().filter(|&row| !sorts.is_client(row)));
     let application = Cells::of(data.table, &Constraint::Application.column());
     let spent: f64 = rows
         .iter()

@@ -215,7 +215,7 @@ impl Led<'_> {
     /// The end to record next, and why.
     fn where_evidence_ends(&self) -> (Option<&'static str>, Option<&'static str>) {
         let (sorts, budgets) = (Sorts::of(self.table), Budgets::of(self.table));
-        let role = Cells::of(self.table, "role");
+        let [role, response] = ["role", "response_bytes"].map(|name| Cells::of(self.table, name));
         let gap = |row: usize| {
             let mut parts = budgets.with_setup(row);
             let has_cause =
@@ -228,6 +228,9 @@ impl Led<'_> {
             let (end, word) = match Constraint::leading(&parts) {
                 Constraint::CongestionControl => (Role::Server, Some(word::TRANSPORT)),
                 _ if sorts.is_client(row) => (Role::Server, Some(word::OTHER_END)),
+                Constraint::Application | Constraint::LocalHost if response.int(row) == Some(0) => {
+                    (Role::Server, Some(word::UNANSWERED))
+                }
                 Constraint::Application | Constraint::LocalHost => {
                     (Role::Server, saw_thread.then_some(word::OFF_CPU))
                 }

@@ -1,10 +1,11 @@
 //! Follows each wait up through the services that wait for it, so that it is counted once.
 
 use foldhash::HashMap;
+use narrows_data::services::is_address;
 use narrows_telemetry::cause::Cause;
 
 use super::finding::{Caller, Finding};
-use crate::services::{Name, Service, ServiceMap};
+use crate::services::{Call, Name, Service, ServiceMap};
 
 /// A caller is named if the wait accounts for this share of its time.
 const NOTABLE: f64 = 0.1;
@@ -41,6 +42,18 @@ pub fn follow(map: &ServiceMap, findings: Vec<Finding>) -> Vec<Finding> {
         .map(|finding| (reach(&callers, &finding), finding))
         .collect();
     kept.sort_by(|one, other| other.1.seconds.total_cmp(&one.1.seconds));
+    // Of a server that was not recorded, all that is known is that its caller waits for it.
+    let waiting = kept
+        .iter()
+        .filter(|(_, finding)| finding.is_of(&[Cause::Upstream]));
+    let waiting: Vec<Name> = waiting.map(|(_, finding)| finding.name.clone()).collect();
+    kept.retain(|(reached, finding)| {
+        let is_unseen = finding.is_of(&[Cause::Unknown]) && is_address(&finding.name.service);
+        !(is_unseen
+            && reached
+                .iter()
+                .any(|caller| caller.through.is_none() && waiting.contains(&caller.service.name)))
+    });
     let explained = |kept: &[(Vec<Reached<'_>>, Finding)], name: &Name| -> f64 {
         let reached = kept.iter().flat_map(|(reached, _)| reached);
         reached
@@ -48,10 +61,25 @@ pub fn follow(map: &ServiceMap, findings: Vec<Finding>) -> Vec<Finding> {
             .map(|reached| reached.share)
             .sum()
     };
+    // A wait on calls ends at the service that holds most of them, if something stands out there that it waits for.
+    let ends_further_down = |kept: &[(Vec<Reached<'_>>, Finding)], finding: &Finding| {
+        let callee = map.calls_from(&finding.name).next().map(Call::callee);
+        let mut paths = kept.iter().flat_map(|(reached, end)| {
+            let own = reached
+                .iter()
+                .filter(|own| own.service.name == finding.name);
+            own.map(|own| {
+                own.through
+                    .map_or(&end.name, |next| &reached[next].service.name)
+            })
+        });
+        finding.is_of(&[Cause::Upstream]) && paths.any(|next| Some(next) == callee.as_ref())
+    };
     // One at a time, so that of two services that call each other, one stays.
     while let Some(repeat) = kept.iter().position(|(_, finding)| {
-        finding.is_of(&WAITS_ON_CALLS)
-            && explained(&kept, &finding.name) >= EXPLAINED * finding.share
+        ends_further_down(&kept, finding)
+            || finding.is_of(&WAITS_ON_CALLS)
+                && explained(&kept, &finding.name) >= EXPLAINED * finding.share
     }) {
         kept.remove(repeat);
     }
@@ -84,6 +112,11 @@ fn reach<'a>(callers: &Callers<'a>, finding: &Finding) -> Vec<Reached<'a>> {
     let (mut callee, mut next) = (Some((&finding.name, finding.share, None)), 0);
     while let Some((name, callee_share, through)) = callee {
         for &(service, share) in callers.get(name).into_iter().flatten() {
+            let own_share = finding
+                .share_by_caller
+                .get(&service.name.service)
+                .filter(|_| through.is_none());
+            let callee_share = own_share.copied().unwrap_or(callee_share);
             let is_new = service.name != finding.name
                 && reached
                     .iter()

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use narrows_data::rows::CauseTimes;
-use narrows_telemetry::cause::Cause;
+use narrows_data::{
+    rows::{CauseTimes, Sorts},
+    table::Cells,
+};
+use narrows_telemetry::{cause::Cause, schema};
 use serde::{Deserialize, Serialize};
 
 use super::standing_out::FEWEST_ROWS;
@@ -28,6 +31,9 @@ pub struct Finding {
     /// The services that wait for it in turn, the outermost first.
     #[serde(default)]
     pub callers: Vec<Caller>,
+    /// The wait's share of each calling program's RPCs. One that never meets it does not wait for it.
+    #[serde(skip)]
+    pub(super) share_by_caller: BTreeMap<String, f64>,
     #[serde(flatten)]
     pub remedy: Remedy,
     /// Where the cause is unknown, what else in the records could account for it.
@@ -85,6 +91,7 @@ impl Finding {
             seconds: waited_us / 1e6,
             share: waited_us / 1e6 / service.seconds(),
             callers: Vec::new(),
+            share_by_caller: share_by_caller(data, rows, waited),
             remedy: Remedy::shown_by(led, data.table, &data.weights, rows, cause),
             hints: match cause {
                 Cause::Unknown => describe::explanations(data, led),
@@ -94,4 +101,29 @@ impl Finding {
             blobs: blobs.into_keys().collect(),
         }
     }
+}
+
+fn share_by_caller(
+    data: &Dataset<'_>,
+    rows: &[usize],
+    waited: impl Fn(usize) -> f64,
+) -> BTreeMap<String, f64> {
+    let (sorts, callers) = (Sorts::of(data.table), Cells::of(data.table, schema::CALLER));
+    let mut sums = BTreeMap::<&str, (f64, f64)>::new();
+    for (row, caller) in rows
+        .iter()
+        .filter_map(|&row| Some((row, callers.text(row)?)))
+    {
+        let (waited_us, all_us) = sums.entry(caller).or_default();
+        *waited_us += waited(row);
+        *all_us += data.weights[row] * sorts.time_us(row);
+    }
+    let share = |(caller, (waited_us, all_us)): (&str, (f64, f64))| {
+        (caller.to_owned(), waited_us / all_us.max(1.0))
+    };
+    // A client's digests are not joined with its server's, and so do not show the server's waits.
+    sums.into_iter()
+        .filter(|_| !data.columns.are_digests)
+        .map(share)
+        .collect()
 }

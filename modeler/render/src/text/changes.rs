@@ -67,11 +67,14 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
         lines.extend(multiplexed(comparison));
     }
     lines.push(String::new());
-    let changed = comparison
-        .blobs
-        .iter()
-        .filter(|blob| !blob.changes.is_empty());
-    for blob in changed.clone().take(BLOBS_SHOWN) {
+    let mut changed = Vec::from_iter(
+        comparison
+            .blobs
+            .iter()
+            .filter(|blob| !blob.changes.is_empty()),
+    );
+    changed.sort_by(|one, other| time_moved(other).total_cmp(&time_moved(one)));
+    for blob in changed.iter().take(BLOBS_SHOWN) {
         lines.push(blob_line(blob));
         // With a culprit, the blobs are only its evidence.
         let shown = if comparison.culprit.is_some() {
@@ -87,10 +90,18 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
             .iter()
             .filter(move |blob| blob.changes.is_empty() && blob.is_judged == is_judged)
     };
-    lines.extend(list("Also changed", changed.skip(BLOBS_SHOWN)));
+    lines.extend(list("Also changed", changed.into_iter().skip(BLOBS_SHOWN)));
     lines.extend(list("Unchanged", unmoved(true)));
     lines.extend(list("Too few rows to judge", unmoved(false)));
     lines
+}
+
+/// How far a blob moved the mean of all RPCs, in seconds.
+fn time_moved(blob: &BlobChange) -> f64 {
+    let part = |side: &Side| Some(side.share * side.totals.seconds? / side.totals.weight.max(1.0));
+    let [before, after] =
+        [&blob.before, &blob.after].map(|side| side.as_ref().and_then(part).unwrap_or_default());
+    (after - before).abs()
 }
 
 fn list<'a>(label: &str, blobs: impl Iterator<Item = &'a BlobChange>) -> Option<String> {
