@@ -389,3 +389,29 @@ fn a_wait_for_a_server_that_was_not_recorded_ends_at_its_caller() {
         json!([["api", "upstream"]])
     );
 }
+
+#[test]
+fn a_thread_that_another_wakes_with_a_calls_answer_waited_on_that_call() {
+    let rpc = |client, server, start_us, waits_us| Rpc {
+        client,
+        server,
+        turn: 1,
+        start_us,
+        waits_us,
+    };
+    let rpcs = [
+        rpc(None, API, 0, [CPU_US, 80_000, 0]),
+        rpc(Some(API), DB, 500, [80_000, 0, 0]),
+    ];
+    let folder = Folder::new();
+    folder.write(
+        "t.csv",
+        HEADER.to_owned() + &rpcs.map(|rpc| rpc.rows(1, false)).concat(),
+    );
+    folder.run("export t.csv --join --where service=api -o row.jsonl");
+    let row = json!([folder.json("row.jsonl")]);
+    assert_eq!(
+        pick(&row, &["cause", "cause_upstream_us"]),
+        json!([["upstream", 79_000]])
+    );
+}

@@ -78,12 +78,12 @@ pub fn combine(servers: &mut DataFrame, clients: &DataFrame) {
     rederive(servers);
 }
 
-/// The set-up is the client's, if it saw any. With the budget it makes the latency.
+/// With the budget, the set-up makes the latency.
 fn set_setup(servers: &mut DataFrame, clients: &DataFrame, budgets: &[Parts]) {
     let (ours, theirs) = (Budgets::of(servers), Budgets::of(clients));
-    let setup = |pair: usize| match theirs.setup(pair).map(|part| part as i64) {
-        client if client == [0; Constraint::COUNT] => ours.setup(pair).map(|part| part as i64),
-        client => from_client(&client),
+    let setup = |pair: usize| {
+        let [server, client] = [&ours, &theirs].map(|end| end.setup(pair).map(|part| part as i64));
+        joined_setup(server, &client)
     };
     let setups: Vec<[i64; Constraint::COUNT]> = (0..budgets.len()).map(setup).collect();
     let latency = |(parts, setup): (&Parts, &[i64; Constraint::COUNT])| {
@@ -101,6 +101,26 @@ fn set_setup(servers: &mut DataFrame, clients: &DataFrame, budgets: &[Parts]) {
         let parts = setups.iter().map(|setup| Some(setup[cause as usize]));
         table::set(servers, table::ints(&cause.setup_column(), parts));
     }
+}
+
+/// It is the client's, if that saw any. But only the server knows when its own messages were lost or held back.
+fn joined_setup(
+    server: [i64; Constraint::COUNT],
+    client: &[i64; Constraint::COUNT],
+) -> [i64; Constraint::COUNT] {
+    if *client == [0; Constraint::COUNT] {
+        return server;
+    }
+    let (mut parts, on_server) = (from_client(client), Constraint::LocalHost as usize);
+    for held in [Constraint::Loss, Constraint::RateLimiter].map(|held| held as usize) {
+        let unseen = server[held]
+            .saturating_sub(parts[held])
+            .min(parts[on_server])
+            .max(0);
+        parts[on_server] -= unseen;
+        parts[held] += unseen;
+    }
+    parts
 }
 
 /// Recomputes those columns that follow from the sizes and the budget.
@@ -225,6 +245,27 @@ mod tests {
             (Phase::Service, RemoteHost, 30_000),
         ]);
         assert_eq!(joined(&server, &client, 40_000), (server, 0));
+    }
+
+    #[test]
+    fn a_lost_message_of_the_servers_handshake_is_loss_and_a_lost_syn_ack_counts_once() {
+        let setup = |entries: &[(Constraint, i64)]| {
+            parts(&Vec::from_iter(
+                entries
+                    .iter()
+                    .map(|&(cause, us)| (Phase::Request, cause, us)),
+            ))[REQUEST]
+        };
+        let (server, client) = (setup(&[(Loss, 207_000)]), setup(&[(RemoteHost, 216_000)]));
+        assert_eq!(
+            joined_setup(server, &client),
+            setup(&[(Loss, 207_000), (LocalHost, 9_000)])
+        );
+        let client = setup(&[(Loss, 207_000), (RemoteHost, 9_000)]);
+        assert_eq!(
+            joined_setup(server, &client),
+            setup(&[(Loss, 207_000), (LocalHost, 9_000)])
+        );
     }
 
     #[test]

@@ -146,25 +146,36 @@ fn write(table: &mut DataFrame, spans: &Spans, parents: &Parents) {
     }
 }
 
-/// Time that has no cause, and in which the server was waiting on its calls, is `upstream`.
+/// Time that has no cause, and in which the server was waiting on its calls, is `upstream`. So is a
+/// `lock` that must have lain within them: Go's threads wake each other when an answer comes.
 pub(crate) fn charge_calls(table: &mut DataFrame) {
     let (calls, times) = (Cells::of(table, schema::CALLS), CauseTimes::of(table));
     let moved = |row: usize| {
-        let unexplained = calls.number(row)? - times.part(row, Cause::Upstream);
-        Some(unexplained.min(times.part(row, Cause::Unknown)) as i64).filter(|&micros| micros > 0)
+        let (calls_us, parts) = (calls.number(row)?, times.parts(row));
+        let [upstream, unknown, lock] =
+            [Cause::Upstream, Cause::Unknown, Cause::Lock].map(|cause| parts[cause as usize]);
+        let all_but_lock = parts.iter().sum::<f64>() - lock;
+        let moved = [
+            (calls_us - upstream).min(unknown),
+            (calls_us - all_but_lock).min(lock),
+        ];
+        Some(moved.map(|micros| micros.max(0.0) as i64)).filter(|&moved| moved != [0, 0])
     };
     let rows = || 0..table.height();
     if calls.is_all_null() || rows().all(|row| moved(row).is_none()) {
         return;
     }
-    let shifted = |cause: Cause, sign: i64| {
+    let moves: Vec<[i64; 2]> = rows().map(|row| moved(row).unwrap_or_default()).collect();
+    let shifted = |cause: Cause, shift: fn([i64; 2]) -> i64| {
         let own = Cells::of(table, &cause.column());
-        let micros = |row: usize| {
-            Some(own.int(row).unwrap_or_default() + sign * moved(row).unwrap_or_default())
-        };
+        let micros = |row: usize| Some(own.int(row).unwrap_or_default() + shift(moves[row]));
         table::ints(&cause.column(), rows().map(micros))
     };
-    for column in [shifted(Cause::Upstream, 1), shifted(Cause::Unknown, -1)] {
+    for column in [
+        shifted(Cause::Upstream, |[unknown, lock]| unknown + lock),
+        shifted(Cause::Unknown, |[unknown, _]| -unknown),
+        shifted(Cause::Lock, |[_, lock]| -lock),
+    ] {
         table::set(table, column);
     }
 
