@@ -38,6 +38,9 @@ use serde_json::{Value, json};
 
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../testbed/recordings/demo");
 
+/// The servers' rows from `cargo xtask experiment services --only links-threads`.
+const STACK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../testbed/recordings/stack");
+
 const CAPTURE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/../telemetry/tests/data/curl.pcap"

@@ -243,3 +243,33 @@ fn a_causal_map_is_explored_by_picking_a_metric() {
     browser.click(serde_json::from_value(place).unwrap());
     browser.wait_for(&format!("{status}.startsWith('Driven by: {HOSTILE} (+0.')"));
 }
+
+#[test]
+fn the_map_of_services_and_a_requests_tree_are_drawn_with_names_as_text() {
+    let Some(mut browser) = Browser::start() else {
+        return;
+    };
+    let folder = Folder::new();
+    folder.run(&format!("export {STACK} --join -o rows.jsonl"));
+    folder.write(
+        "rows.jsonl",
+        folder
+            .read("rows.jsonl")
+            .replace("\"redis\"", &json!(HOSTILE).to_string()),
+    );
+    for (line, title) in [
+        ("services rows.jsonl -o out", "Who calls whom"),
+        (
+            "explain rows.jsonl --where service=gunicorn -o out",
+            "The whole request",
+        ),
+    ] {
+        folder.run(line);
+        browser.open(&folder.path("out/report.html"), 1366, "light");
+        let text = tour(&mut browser, &[title]);
+        assert!(
+            text.contains("postgresql:5432") && text.contains(HOSTILE),
+            "{text}"
+        );
+    }
+}

@@ -39,8 +39,7 @@ pub fn page(scene: &Scene<'_>, comparison: &Comparison, earlier_rows: usize) -> 
                 .push((name.to_owned(), format!("{} → {}", show(one), show(other))));
         }
     }
-    let mut blobs: Vec<&BlobChange> = comparison.blobs.iter().collect();
-    blobs.sort_by_key(|blob| blob.changes.is_empty());
+    let blobs = changes::blobs(comparison);
     let cards = blobs
         .into_iter()
         .filter_map(|blob| card(scene, comparison, blob));

@@ -2,6 +2,7 @@
 
 use narrows_analysis::explain::{Branch, Point, Slowest, Step, Story, Transfer};
 use narrows_data::format::{Unit, quantity};
+use narrows_telemetry::cause::Cause;
 
 use super::{
     chart::{Axis, Chart, Mark, Series},
@@ -89,15 +90,19 @@ pub fn list(list: &Slowest) -> Page {
 
 fn tree(story: &Story) -> Option<Figure> {
     let span = |branch: &Branch| {
+        let (cause, paint) = match 2.0 * branch.own_us < branch.latency_us {
+            true => (Cause::Upstream.name(), Paint::grey()),
+            false => (branch.cause, Paint::constraint(story::colour_of(branch))),
+        };
         let label = format!(
             "{}{}: {}",
             "› ".repeat(branch.depth),
             branch.name,
-            branch.outcome.as_deref().unwrap_or(branch.cause)
+            branch.outcome.as_deref().unwrap_or(cause)
         );
         (
             label,
-            Paint::constraint(story::colour_of(branch)),
+            paint,
             [branch.start_us as f32, branch.latency_us as f32],
         )
     };
@@ -106,7 +111,7 @@ fn tree(story: &Story) -> Option<Figure> {
         spans: story::branches(story).into_iter().map(span).collect(),
     };
     let caption = story::tree_headline(story)?
-        + ". Each RPC is followed by its calls, and named with the largest cause of its own time.";
+        + ". Each RPC is followed by its calls, and is grey if it mostly waited on them.";
     Some(Figure::new("The whole request", &caption, chart).wide())
 }
 

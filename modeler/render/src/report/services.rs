@@ -103,20 +103,20 @@ fn graph(map: &ServiceMap) -> Option<Chart> {
         }
     };
     let arrows: Vec<Arrow> = map.calls.iter().take(MOST_ARROWS).map(&mut arrow).collect();
+    let mut groups = vec![Cause::Upstream.name()];
     let node = |name: &Name| {
-        let (group, paint) = match map
+        let group = map
             .service(name)
-            .map(|service| (service.totals.failed_share() >= 0.5, service.totals.cause()))
-        {
-            None => ("only calls", Paint::ink()),
-            Some((true, _)) => ("failing", Paint::named("loss")),
-            Some((_, Cause::Upstream)) => (Cause::Upstream.name(), Paint::nth(0)),
-            Some((_, cause)) => (cause.name(), Paint::constraint(cause.usual_constraint())),
-        };
+            .map(|service| match service.totals.failed_share() >= 0.5 {
+                true => "failing",
+                false => service.totals.cause().name(),
+            });
+        groups.extend(group.filter(|group| !groups.contains(group)));
+        let place = groups.iter().position(|&known| Some(known) == group);
         Node {
             label: name.to_string(),
-            name: group,
-            paint,
+            name: group.unwrap_or("only calls"),
+            paint: place.map_or_else(Paint::grey, Paint::nth),
         }
     };
     Some(Chart::Graph {

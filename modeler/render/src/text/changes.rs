@@ -67,13 +67,8 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
         lines.extend(multiplexed(comparison));
     }
     lines.push(String::new());
-    let mut changed = Vec::from_iter(
-        comparison
-            .blobs
-            .iter()
-            .filter(|blob| !blob.changes.is_empty()),
-    );
-    changed.sort_by(|one, other| time_moved(other).total_cmp(&time_moved(one)));
+    let mut changed = blobs(comparison);
+    changed.retain(|blob| !blob.changes.is_empty());
     for blob in changed.iter().take(BLOBS_SHOWN) {
         lines.push(blob_line(blob));
         // With a culprit, the blobs are only its evidence.
@@ -94,6 +89,14 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
     lines.extend(list("Unchanged", unmoved(true)));
     lines.extend(list("Too few rows to judge", unmoved(false)));
     lines
+}
+
+/// Those that changed come first, by how far they moved the mean.
+pub fn blobs(comparison: &Comparison) -> Vec<&BlobChange> {
+    let mut blobs = Vec::from_iter(&comparison.blobs);
+    blobs.sort_by(|one, other| time_moved(other).total_cmp(&time_moved(one)));
+    blobs.sort_by_key(|blob| blob.changes.is_empty());
+    blobs
 }
 
 /// How far a blob moved the mean of all RPCs, in seconds.
