@@ -137,9 +137,9 @@ fn every_built_in_experiment_is_sound() {
         .output()
         .unwrap();
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/experiments")).unwrap();
-    // The folder of incidents holds two sets.
+    // The folder of incidents holds two sets, and the stack's programs serve two experiments.
     assert_eq!(
         String::from_utf8(listing.stdout).unwrap().lines().count(),
-        files.count() + 1
+        files.count() + 2
     );
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use crate::Folder;
+use crate::{Folder, STACK};
 
 const HEADER: &str = "start,host,role,kind,outcome,connection,turn,pid,process,local_addr,local_port,remote_addr,remote_port,\
     request_seq,response_seq,request_bytes,response_bytes,weight,duration_us,latency_us,service_time_us,\
@@ -414,4 +414,25 @@ fn a_thread_that_another_wakes_with_a_calls_answer_waited_on_that_call() {
         pick(&row, &["cause", "cause_upstream_us"]),
         json!([["upstream", 79_000]])
     );
+}
+
+#[test]
+fn digests_of_a_real_stack_give_the_rpcs_of_its_rows_and_set_the_long_polls_aside() {
+    let folder = Folder::new();
+    folder.run(&format!("aggregate {STACK} -o t.digests"));
+    for input in [STACK, "t.digests"] {
+        let map = answer(&folder, &format!("services {input}"));
+        // The client logged 1,538 requests. The database also answered some new connections.
+        let counts = pick(&map["services"], &["service", "rpcs"]);
+        for service in ["nginx", "gunicorn", "redis"] {
+            assert!(
+                counts
+                    .as_array()
+                    .unwrap()
+                    .contains(&json!([service, 1_538.0])),
+                "{counts}"
+            );
+        }
+        assert_eq!(pick(&map["long_polls"], &["service"]), json!([["redis"]]));
+    }
 }

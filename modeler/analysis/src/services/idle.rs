@@ -5,11 +5,11 @@
 
 use foldhash::{HashMap, HashSet};
 use narrows_data::{
-    DataFrame,
-    rows::{Budgets, CauseTimes, Sorts},
+    DataFrame, digests,
+    rows::{Budgets, CauseTimes, LATENCY, Sorts},
     table::Cells,
 };
-use narrows_telemetry::{budget::Constraint, cause::Cause, schema};
+use narrows_telemetry::{budget::Constraint, cause::Cause, digest, schema};
 
 const SECOND_US: f64 = 1e6;
 
@@ -50,13 +50,25 @@ fn polls(table: &DataFrame, long: &[usize]) -> Vec<usize> {
     let (sorts, times) = (Sorts::of(table), CauseTimes::of(table));
     let [host, connection, response] =
         ["host", "connection", "response_bytes"].map(|name| Cells::of(table, name));
+    let median = Cells::of(table, &digest::percentile_column(LATENCY, 50));
     let is_empty_poll = |row: usize| {
-        (sorts.time_us(row) + EARLY_US) % SECOND_US <= EARLY_US + LATE_US
+        (median.number(row).unwrap_or(sorts.time_us(row)) + EARLY_US) % SECOND_US
+            <= EARLY_US + LATE_US
             && response
                 .number(row)
                 .is_some_and(|bytes| bytes > 0.0 && bytes <= EMPTY_BYTES)
             && matches!(times.leading(row), Cause::Sleep | Cause::Unknown)
     };
+    // A digest has no connections. It is one peer's RPCs of one size, and is judged by their median.
+    if digests::are_in(table) {
+        let weight = Cells::of(table, "weight");
+        let is_of_polls = |&row: &usize| {
+            weight.number(row) >= Some(FEWEST_POLLS as f64)
+                && median.number(row) >= Some(SECOND_US - EARLY_US)
+                && is_empty_poll(row)
+        };
+        return (0..table.height()).filter(is_of_polls).collect();
+    }
     let key = |row: usize| Some((host.text(row), connection.int(row)?));
     // For each connection that has any: its polls, and their time less that share of all its time.
     let mut connections = HashMap::<_, (usize, f64)>::default();
