@@ -85,14 +85,13 @@ fn a_sleep_is_named_by_what_ends_it() {
 }
 
 #[test]
-fn without_the_scheduler_s_hooks_the_budget_stands_and_its_cause_is_unknown() {
+fn without_the_scheduler_s_hooks_the_budget_stands_and_only_a_linked_call_has_a_cause() {
     let rig = rig!();
     let agent = rig.agent(&["--no-scheduler"]);
     rig.converse("sleeps");
     let [rows, _] = rig.finish(agent);
     let rows = || rows.iter().filter(|row| row.int("request_bytes") == 100);
-    assert_eq!(rows().count(), 4);
-    assert!(
-        rows().all(|row| [row.text("constraint"), row.text("cause")] == ["application", "unknown"])
-    );
+    let causes: Vec<&str> = rows().map(|row| row.text("cause")).collect();
+    assert_eq!(causes, ["unknown", "unknown", "unknown", "upstream"]);
+    assert!(rows().all(|row| row.text("constraint") == "application"));
 }
