@@ -143,9 +143,9 @@ pub fn remote(sock: Object, address: &mut [u8; 16]) -> u16 {
 
 #[inline(always)]
 fn map_ipv4(address: u32, into: &mut [u8; 16]) {
-    *into = core::net::Ipv4Addr::from(address.to_ne_bytes())
-        .to_ipv6_mapped()
-        .octets();
+    // Plain zeros would become a call of `memset`, whose loop the verifier walks on every path.
+    let prefix = core::hint::black_box(0xffff_u128 << 32);
+    *into = (prefix | u128::from(u32::from_be(address))).to_be_bytes();
 }
 
 /// Names the running process as the socket's owner. Only hooks that run inside

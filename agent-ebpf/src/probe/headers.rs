@@ -78,8 +78,26 @@ impl Headers {
     }
 }
 
+/// Always zero, which the verifier cannot know.
+static mut OPAQUE_ZERO: u32 = 0;
+
+/// Linux 6.1 follows the rest of a hook anew for each range that these values can have, and there
+/// are enough ways through the IP headers to pass its limit. With their ranges hidden, the ways meet.
 #[inline(always)]
 pub fn parse(packet: &SkBuffContext) -> Option<Headers> {
+    let headers = find(packet)?;
+    // SAFETY: it is never written.
+    let zero = unsafe { core::ptr::read_volatile(&raw const OPAQUE_ZERO) };
+    Some(Headers {
+        tcp: headers.tcp,
+        tcp_offset: headers.tcp_offset ^ zero,
+        payload_len: headers.payload_len ^ zero,
+        traffic_class: headers.traffic_class ^ zero as u8,
+    })
+}
+
+#[inline(always)]
+fn find(packet: &SkBuffContext) -> Option<Headers> {
     let start: [u8; 12] = load(packet, 0)?;
     let ((protocol, tcp_offset), traffic_class) = if start[0] >> 4 == 4 {
         ((start[9], u32::from(start[0] & 0x0f) * 4), start[1])
