@@ -67,7 +67,16 @@ fn polls(table: &DataFrame, long: &[usize]) -> Vec<usize> {
                 && median.number(row) >= Some(SECOND_US - EARLY_US)
                 && is_empty_poll(row)
         };
-        return (0..table.height()).filter(is_of_polls).collect();
+        let [address, port] =
+            ["remote_addr", schema::SERVER_PORT].map(|name| Cells::of(table, name));
+        let peer = |row: usize| (host.text(row), address.text(row), port.int(row));
+        let polling: HashSet<_> = (0..table.height()).filter(is_of_polls).map(peer).collect();
+        // The last poll is still open when the recording ends.
+        let is_last =
+            |&row: &usize| response.number(row) == Some(0.0) && polling.contains(&peer(row));
+        return (0..table.height())
+            .filter(|row| is_of_polls(row) || is_last(row))
+            .collect();
     }
     let key = |row: usize| Some((host.text(row), connection.int(row)?));
     // For each connection that has any: its polls, and their time less that share of all its time.
