@@ -6,35 +6,18 @@ mod culprits;
 mod fault;
 mod links;
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use self::{fault::Fault, links::Trial};
-use crate::{experiment::findings::Judged, programs, scorecard::Options, stack::judge};
+use crate::{
+    scorecard::Options,
+    stack::{judge, verdict::Verdict},
+};
 
 const FAULTS: usize = 10;
 const LEAST_RIGHT: f64 = 0.9;
-
-#[derive(Default)]
-struct Verdict {
-    text: String,
-    claims: serde_json::Map<String, serde_json::Value>,
-    failed: usize,
-}
-
-impl Verdict {
-    fn add(&mut self, name: &str, claims: &[Judged]) -> Result<()> {
-        let lines: String = claims.iter().map(judge::line).collect();
-        let own = format!("\n{name}\n{lines}");
-        programs::print(&own)?;
-        self.text += &own;
-        self.failed += claims.iter().filter(|claim| claim.has_failed()).count();
-        self.claims
-            .insert(name.to_owned(), serde_json::json!(claims));
-        Ok(())
-    }
-}
 
 pub fn run(options: &Options, out: &Path) -> Result<()> {
     let is_named = |name: &str| {
@@ -78,19 +61,6 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
         verdict.add("all faults", &[claim])?;
     }
 
-    ensure!(
-        !verdict.claims.is_empty(),
-        "no run matches --only and --short"
-    );
-    fs::write(out.join("verdict.txt"), verdict.text.trim_start())?;
-    fs::write(
-        out.join("verdict.json"),
-        serde_json::to_string_pretty(&verdict.claims)? + "\n",
-    )?;
-    ensure!(
-        verdict.failed == 0,
-        "{} of the claims failed",
-        verdict.failed
-    );
-    Ok(())
+    ensure!(!verdict.is_empty(), "no run matches --only and --short");
+    verdict.finish(out, "the claims")
 }

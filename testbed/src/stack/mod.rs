@@ -7,13 +7,14 @@ pub(crate) mod judge;
 mod scenario;
 pub(crate) mod services;
 pub(crate) mod shop;
+pub(crate) mod verdict;
 
 use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
 
-use self::scenario::Scenario;
-use crate::{programs, scorecard::Options};
+use self::{scenario::Scenario, verdict::Verdict};
+use crate::scorecard::Options;
 
 const ANSWERS: &str = "truth/client.csv";
 const ACCESS_LOG: &str = "truth/nginx.csv";
@@ -29,25 +30,15 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
         "--only matches none of {}",
         Scenario::ALL.map(Scenario::name).join(", ")
     );
-    let (mut text, mut verdicts, mut failed) = (String::new(), serde_json::Map::new(), 0);
+    let mut verdict = Verdict::default();
     for scenario in scenarios {
         eprintln!("Running the stack: {}", scenario.name());
         let folder = out.join(scenario.name());
         let seconds = if options.short { 12 } else { 30 };
         record(scenario, seconds, options.seed, &folder)?;
-        let claims = judge::claims(scenario, &folder)?;
-        let lines: String = claims.iter().map(judge::line).collect();
-        let own = format!("\n{}\n{lines}", scenario.name());
-        programs::print(&own)?;
-        text += &own;
-        failed += claims.iter().filter(|claim| claim.has_failed()).count();
-        verdicts.insert(scenario.name().to_owned(), serde_json::json!(claims));
+        verdict.add(scenario.name(), &judge::claims(scenario, &folder)?)?;
     }
-    fs::write(out.join("verdict.txt"), text.trim_start())?;
-    let verdicts = serde_json::to_string_pretty(&verdicts)?;
-    fs::write(out.join("verdict.json"), verdicts + "\n")?;
-    ensure!(failed == 0, "{failed} of the stack's claims failed");
-    Ok(())
+    verdict.finish(out, "the stack's claims")
 }
 
 /// The agents start once the services have opened their connections.
