@@ -85,6 +85,13 @@ impl Drops {
         self.is_between_messages = true;
     }
 
+    /// What the peer has acknowledged can no longer turn out to be lost.
+    pub fn note_acked(&mut self, acked: Position, mss: u32) {
+        while let Some(oldest) = self.latest.pop_front_if(|sent| sent.end <= acked) {
+            self.earlier.add(&oldest, mss);
+        }
+    }
+
     pub fn note_sent(&mut self, (start, end): (Position, Position), mss: u32, at: Instant) {
         if self.latest.len() == MAX_TRANSMISSIONS
             && let Some(oldest) = self.latest.pop_front()

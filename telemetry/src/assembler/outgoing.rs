@@ -255,6 +255,7 @@ impl Outgoing {
         }
         self.flight.push(end, len.min(self.mss), now, true);
         if self.drops.is_watching() {
+            self.drops.note_acked(self.acked, self.mss);
             self.drops.note_sent((self.sent, end), self.mss, now);
         }
         self.last_sent_at = now;

@@ -69,10 +69,6 @@ struct Direction {
     recent: [(u64, Instant); 4],
 }
 
-fn direction_of(packet: &Packet) -> usize {
-    usize::from(packet.source > packet.destination)
-}
-
 /// Scaling applies after the SYNs, if both offered it. One that was cut may have.
 fn window_shift(own: &TcpOptions, other: &TcpOptions) -> Option<u8> {
     let declined = |syn: &TcpOptions| syn.window_scale.is_none() && !syn.is_cut;
@@ -112,10 +108,10 @@ impl<'a> Conversations<'a> {
         if self.now - self.ticked_at >= TICK.max(Span::micros(100 * self.table.len() as u64)) {
             self.tick();
         }
-        let key = (
-            packet.source.min(packet.destination),
-            packet.source.max(packet.destination),
-        );
+        let key = match packet.direction {
+            0 => (packet.source, packet.destination),
+            _ => (packet.destination, packet.source),
+        };
         if self.table.len() >= MAX_CONNECTIONS && !self.table.contains_key(&key) {
             counts.connections_over_limit += 1;
             return;
@@ -171,7 +167,7 @@ impl Conversation {
         } else {
             COPY_WITHOUT_ID
         };
-        let recent = &mut self.directions[direction_of(packet)].recent;
+        let recent = &mut self.directions[packet.direction].recent;
         let is_copy = recent.iter().any(|&(fingerprint, at)| {
             fingerprint == packet.fingerprint && packet.at - at <= within
         });
@@ -185,7 +181,7 @@ impl Conversation {
     /// A SYN with another number starts a new connection on the same ports.
     fn is_reopened_by(&self, packet: &Packet) -> bool {
         let is_opening = packet.segment.flags & (TcpFlags::SYN | TcpFlags::ACK) == TcpFlags::SYN;
-        let is_repeat = self.directions[direction_of(packet)]
+        let is_repeat = self.directions[packet.direction]
             .syn
             .is_some_and(|syn| syn.seq == packet.segment.seq);
         is_opening && self.id != 0 && (self.is_closed || !is_repeat)
@@ -194,7 +190,7 @@ impl Conversation {
     fn take(&mut self, packet: &Packet, options: &Options, sink: &mut Sink<'_>) {
         self.last_at = packet.at;
         if packet.segment.flags.contains(TcpFlags::SYN) {
-            self.directions[direction_of(packet)].syn = Some(packet.segment);
+            self.directions[packet.direction].syn = Some(packet.segment);
         }
         if self.endpoints.is_some() {
             return self.forward(packet, sink);
@@ -218,7 +214,7 @@ impl Conversation {
         let Some(endpoints) = self.endpoints.filter(|_| !self.is_closed) else {
             return;
         };
-        let (own, other) = (direction_of(packet), 1 - direction_of(packet));
+        let (own, other) = (packet.direction, 1 - packet.direction);
         let mut segment = packet.segment;
         let syns = self.directions[own].syn.zip(self.directions[other].syn);
         let shift = syns.and_then(|(own, other)| window_shift(&own.options, &other.options));

@@ -24,6 +24,8 @@ pub(super) struct Packet {
     pub at: Instant,
     pub source: SocketAddr,
     pub destination: SocketAddr,
+    /// 0 from the lower address and port to the higher, and 1 the other way.
+    pub direction: usize,
     /// Its window is as yet unscaled.
     pub segment: Segment,
     pub ttl: u8,
@@ -57,10 +59,13 @@ pub(super) fn packet(frame: &Frame<'_>) -> Result<Packet, Skip> {
     let are_timestamps =
         (options.first_chunk(), header_len - FIXED_LEN) == (Some(&TIMESTAMPS.0), TIMESTAMPS.1);
     parsed.is_cut = options.len() < header_len - FIXED_LEN && !are_timestamps;
+    let source = SocketAddr::new(ip.source, word(&fixed, 0)?);
+    let destination = SocketAddr::new(ip.destination, word(&fixed, 2)?);
     Ok(Packet {
         at: frame.at,
-        source: SocketAddr::new(ip.source, word(&fixed, 0)?),
-        destination: SocketAddr::new(ip.destination, word(&fixed, 2)?),
+        source,
+        destination,
+        direction: (source > destination).into(),
         segment: Segment {
             seq: Seq(u32::from_be_bytes(chunk(&fixed, 4)?)),
             ack: Seq(u32::from_be_bytes(chunk(&fixed, 8)?)),

@@ -7,10 +7,15 @@ mod decode;
 mod layers;
 mod vantage;
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    mem, panic,
+    sync::mpsc,
+    thread,
+};
 
-use self::conversations::Conversations;
 pub use self::counts::{PacketCounts, Skip};
+use self::{conversations::Conversations, decode::Packet};
 use crate::{
     event::Event,
     record::{Record, Role},
@@ -19,6 +24,10 @@ use crate::{
 
 /// Records are handed on this many at a time.
 const BATCH_ROWS: usize = 2_048;
+
+/// Decoded packets pass between threads this many at a time, and this many batches may wait.
+const BATCH_PACKETS: usize = 1_024;
+const WAITING_BATCHES: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -96,21 +105,51 @@ impl<'a> Capture<'a> {
         input: impl Read,
         emit: &mut impl FnMut(&[Record]),
     ) -> Result<Option<usize>, Error> {
-        let Self {
-            conversations,
-            counts,
-        } = self;
-        container::for_each_frame(input, |frame| {
-            counts.packets += 1;
-            match decode::packet(frame) {
-                Ok(packet) => conversations.observe(&packet, counts),
-                Err(skip) => counts.skip(skip),
+        container::for_each_frame(input, |frame| self.take(&decode::packet(frame), emit))
+    }
+
+    /// The same, with a second thread to read and decode.
+    pub fn read_on_two_threads(
+        &mut self,
+        input: impl Read + Send,
+        emit: &mut impl FnMut(&[Record]),
+    ) -> Result<Option<usize>, Error> {
+        let (sender, batches) = mpsc::sync_channel(WAITING_BATCHES);
+        let decode_all = move || {
+            let mut batch = Vec::new();
+            let read = container::for_each_frame(input, |frame| {
+                batch.push(decode::packet(frame));
+                if batch.len() == BATCH_PACKETS {
+                    sender
+                        .send(mem::replace(&mut batch, Vec::with_capacity(BATCH_PACKETS)))
+                        .ok();
+                }
+            });
+            sender.send(batch).ok();
+            read
+        };
+        thread::scope(|scope| {
+            let decoder = scope.spawn(decode_all);
+            for batch in batches {
+                batch.iter().for_each(|packet| self.take(packet, emit));
             }
-            if conversations.records().len() >= BATCH_ROWS {
-                emit(conversations.records());
-                conversations.records().clear();
-            }
+            decoder
+                .join()
+                .unwrap_or_else(|cause| panic::resume_unwind(cause))
         })
+    }
+
+    fn take(&mut self, packet: &Result<Packet, Skip>, emit: &mut impl FnMut(&[Record])) {
+        self.counts.packets += 1;
+        match packet {
+            Ok(packet) => self.conversations.observe(packet, &mut self.counts),
+            Err(skip) => self.counts.skip(*skip),
+        }
+        let records = self.conversations.records();
+        if records.len() >= BATCH_ROWS {
+            emit(records);
+            records.clear();
+        }
     }
 
     pub fn finish(mut self, emit: &mut impl FnMut(&[Record])) -> PacketCounts {

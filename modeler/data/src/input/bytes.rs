@@ -85,7 +85,7 @@ pub fn copied(mut bytes: impl BufRead) -> io::Result<File> {
     Ok(copy)
 }
 
-pub fn decompressed(file: File) -> io::Result<Box<dyn BufRead>> {
+pub fn decompressed(file: File) -> io::Result<Box<dyn BufRead + Send>> {
     let mut file = BufReader::new(file);
     Ok(match Signature::of(file.fill_buf()?) {
         Some(Signature::Gzip) => Box::new(BufReader::new(MultiGzDecoder::new(file))),
@@ -95,7 +95,7 @@ pub fn decompressed(file: File) -> io::Result<Box<dyn BufRead>> {
     })
 }
 
-pub fn stream(path: &Path) -> io::Result<Box<dyn BufRead>> {
+pub fn stream(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     decompressed(open(path)?)
 }
 

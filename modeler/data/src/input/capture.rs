@@ -58,7 +58,7 @@ pub fn gather_rotated(sources: &mut Vec<Source>) {
 /// `bytes` are those of the source's first file.
 pub fn read(
     source: &Source,
-    bytes: impl Read,
+    bytes: impl Read + Send,
     options: &ReadOptions,
     input: &mut Input,
     sink: Sink<'_>,
@@ -91,12 +91,12 @@ pub fn read(
             .warnings
             .extend(warnings.map(|warning| format!("{}: {warning}", path.display())));
     };
-    let cut_off_at = capture.read(bytes, &mut emit)?;
+    let cut_off_at = capture.read_on_two_threads(bytes, &mut emit)?;
     let mut faults = Vec::new();
     for path in &source.rotated {
         let fault = match bytes::stream(path)
             .map_err(capture::Error::Io)
-            .and_then(|bytes| capture.read(bytes, &mut emit))
+            .and_then(|bytes| capture.read_on_two_threads(bytes, &mut emit))
         {
             Ok(cut_off_at) => cut_off_at.map(PacketCounts::cut_off),
             // tcpdump may have only just made it.

@@ -76,7 +76,7 @@ fn partition(source: &Source) -> Vec<(String, String)> {
 }
 
 /// A pipe can be read only once, so it is taken for no copy.
-fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+fn open(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     if !path.metadata()?.is_file() {
         return Err(io::ErrorKind::Unsupported.into());
     }

@@ -183,7 +183,7 @@ fn read_file(
         || is_pipe
         || path == Path::new(bytes::STDIN)
         || discover::DELIMITED.contains(&extension.as_str());
-    let all = |mut reader: Box<dyn BufRead>| {
+    let all = |mut reader: Box<dyn BufRead + Send>| {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes).map(|_| bytes)
     };
