@@ -11,6 +11,9 @@ tests:
       - { series: 'narrows_agent_lost_total{instance="good", what="events", cause="ring_full"}', values: "7+0x30" }
       - { series: 'narrows_agent_cpu_seconds_total{instance="bad"}', values: "0+12x30" }
       - { series: 'narrows_agent_cpu_seconds_total{instance="good"}', values: "0+1x30" }
+      - { series: 'narrows_agent_cpu_seconds_total{instance="large"}', values: "0+12x30" }
+      - { series: 'narrows_agent_cost_seconds_total{instance="large"}', values: "0+30x30" }
+      - { series: 'narrows_agent_budget_seconds_total{instance="large"}', values: "0+31x30" }
       - { series: 'narrows_rpcs_total{service="api", role="server", port="80", outcome="complete"}', values: "0+900x30" }
       - { series: 'narrows_rpcs_total{service="api", role="server", port="80", outcome="reset"}', values: "0+100x30" }
       - { series: 'narrows_rpcs_total{service="rare", role="server", port="81", outcome="reset"}', values: "0+1x30" }

@@ -28,7 +28,10 @@ groups:
           summary: "The agent on {{ $labels.instance }} keeps losing {{ $labels.what }} ({{ $labels.cause }})."
 
       - alert: NarrowsAgentCostly
-        expr: rate(narrows_agent_cpu_seconds_total[5m]) > 0.1
+        # Under --sample auto there is a budget, which grows with the host's load.
+        expr: |
+          rate(narrows_agent_cpu_seconds_total[5m]) > 0.1
+          unless rate(narrows_agent_cost_seconds_total[5m]) < 1.2 * rate(narrows_agent_budget_seconds_total[5m])
         for: 15m
         labels:
           severity: info

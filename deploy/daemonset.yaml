@@ -72,7 +72,7 @@ spec:
             limits:
               memory: 1Gi
           securityContext:
-            # Added capabilities reach only root. They are given up once the probe is attached.
+            # Added capabilities reach only root. The agent gives them up once the probe is attached, and a child keeps NET_ADMIN.
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

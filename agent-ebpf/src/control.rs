@@ -27,6 +27,77 @@ pub struct Settings {
     pub sees_writes: u16,
     /// Ports that belong to servers. Unused entries are zero.
     pub server_ports: [u16; MAX_SERVER_PORTS],
+    /// Non-zero under `--sample auto`, when every turn is timed and the probe measures its own cost.
+    pub has_tiers: u32,
+}
+
+/// How many ports can be thinned at once.
+pub const MAX_THINNED_PORTS: usize = 1_024;
+
+/// What to record now. The agent rewrites it, as the one entry of the array `CONTROL`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Control {
+    /// Turns that open in it are counted and timed.
+    pub light: Window,
+    /// Turns that open in it may be recorded in detail.
+    pub detail: Window,
+    /// Without tiers, one turn in this many is recorded, and zero pauses the probe.
+    /// With them, above 1 means that the map `THINNED` has such a number for some servers' ports.
+    pub one_in: u32,
+    /// How many turns each counted one stands for.
+    pub light_weight: u32,
+    /// These rise when the packet hooks or the tracepoints are detached. State from an earlier epoch has a gap in it.
+    pub light_epoch: u32,
+    pub detail_epoch: u32,
+    /// Non-zero while the tracepoints are attached.
+    pub has_tracepoints: u32,
+    /// Which half of `COUNTS` is in use: 0 or 1.
+    pub half: u32,
+}
+
+/// On the monotonic clock.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Window {
+    pub from_ns: u64,
+    pub until_ns: u64,
+}
+
+impl Window {
+    pub const ALWAYS: Self = Self {
+        from_ns: 0,
+        until_ns: u64::MAX,
+    };
+
+    #[inline(always)]
+    pub const fn holds(&self, now_ns: u64) -> bool {
+        self.from_ns <= now_ns && now_ns < self.until_ns
+    }
+}
+
+/// What a run of a hook was spent on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// What the light tier does with no tracepoints attached.
+    Light,
+    /// What attaching them adds, in turns that are not detailed.
+    Tracepoint,
+    /// Any hook, in a detailed turn.
+    Detail,
+}
+
+/// One run in this many is timed. A prime does not fall in step with the hooks of an RPC.
+pub const TIME_ONE_RUN_IN: u64 = 61;
+
+/// The one entry of the per-CPU array `METER`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Meter {
+    pub runs_left: u64,
+    pub started_ns: u64,
+    /// By [`Work`]: how many runs were timed, and how long they took.
+    pub timed: [[u64; 2]; 3],
 }
 
 /// Indexes of the per-CPU array `LOSSES`.

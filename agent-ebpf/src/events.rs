@@ -31,6 +31,8 @@ pub mod kind {
     pub const WORKED: u8 = 10;
     /// A [`Call`](super::Call).
     pub const CALL: u8 = 11;
+    /// A [`Timed`](super::Timed).
+    pub const TIMED: u8 = 12;
 }
 
 #[repr(C)]
@@ -154,6 +156,102 @@ pub struct Call {
     pub parent: u64,
     /// Non-zero if the thread serves several requests at once.
     pub has_shared_thread: u64,
+}
+
+/// The light tier's one event for a turn. [`Header::weight`] is that of its detailed events.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Timed {
+    pub header: Header,
+    pub turn: Turn,
+    /// The first segment of the next request, if that is what ended the turn.
+    pub next_len: u32,
+    /// What a server has yet to send, or a client to read.
+    pub backlog: u32,
+    pub rtt_min_us: u32,
+    pub server_port: u16,
+    /// One of [`occasion`].
+    pub occasion: u8,
+    /// Non-zero if it began in detail, and the tracepoints have been detached since.
+    pub was_cut: u8,
+}
+
+/// Values of [`Timed::occasion`].
+pub mod occasion {
+    pub const NEXT_REQUEST: u8 = 0;
+    pub const CLOSE: u8 = 1;
+    /// The rest are for the copies of open turns.
+    pub const ANSWERED: u8 = 2;
+    /// Only a short tail is unacknowledged, and the client is free to delay that ACK.
+    pub const ALL_BUT_ACKED: u8 = 3;
+    pub const IN_PROGRESS: u8 = 4;
+}
+
+/// The times and sizes of a turn. A time is zero until it has come.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Turn {
+    /// The request's first and last segment. For a greeting or a connect, when the wait began.
+    pub began_ns: u64,
+    pub asked_ns: u64,
+    /// The response's first and last segment.
+    pub answered_ns: u64,
+    pub moved_ns: u64,
+    /// When a server got an ACK of all that it had sent.
+    pub acked_ns: u64,
+    /// The connection's first FIN or RST.
+    pub ended_ns: u64,
+    pub request_bytes: u64,
+    pub response_bytes: u64,
+    pub request_seq: u32,
+    pub response_seq: u32,
+    /// How long the connection's handshake took.
+    pub connect_us: u32,
+    pub first_len: u32,
+    /// How many turns it stands for. Zero if it is not counted.
+    pub weight: u32,
+    /// Of [`seen`].
+    pub seen: u32,
+}
+
+impl Turn {
+    /// Begins a turn whose messages start at these numbers.
+    #[inline(always)]
+    pub fn open(&mut self, (request_seq, response_seq): (u32, u32), now: u64, weight: u32) {
+        (self.began_ns, self.asked_ns) = (now, now);
+        // Plain zeros would become a call of `memset`.
+        let zero = core::hint::black_box(0);
+        (self.answered_ns, self.moved_ns, self.acked_ns) = (zero, zero, zero);
+        (self.request_bytes, self.response_bytes) = (zero, zero);
+        (self.request_seq, self.response_seq) = (request_seq, response_seq);
+        self.weight = weight;
+        self.seen &= seen::CLIENT_ENDED_FIRST | seen::CLIENT_RESET | seen::SERVER_RESET;
+    }
+
+    /// Where the request and the response have got to.
+    #[inline(always)]
+    pub fn ends(&self) -> (u32, u32) {
+        (
+            self.request_seq.wrapping_add(self.request_bytes as u32),
+            self.response_seq.wrapping_add(self.response_bytes as u32),
+        )
+    }
+}
+
+/// Bits of [`Turn::seen`].
+pub mod seen {
+    pub const CONNECTING: u32 = 1;
+    /// A request and a response were on their way at once.
+    pub const OVERLAP: u32 = 1 << 1;
+    /// The last ACK was of one segment, so the client was free to delay it.
+    pub const LONE_ACK: u32 = 1 << 2;
+    /// These bytes came after a long silence, and are no part of the answer.
+    pub const AFTER_SILENCE: u32 = 1 << 3;
+    pub const CLIENT_ENDED_FIRST: u32 = 1 << 4;
+    pub const CLIENT_RESET: u32 = 1 << 5;
+    pub const SERVER_RESET: u32 = 1 << 6;
+    /// The agent has found it at rest, and it has not moved since.
+    pub const REPORTED: u32 = 1 << 7;
 }
 
 /// The application read, or peeked.

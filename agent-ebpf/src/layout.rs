@@ -75,6 +75,8 @@ fields! {
     MaxPacingRate = "sock" "sk_max_pacing_rate" 8;
     PacingStatus = "sock" "sk_pacing_status" 4;
     CaState = "inet_connection_sock" "icsk_ca_state" 1;
+    LastReceived = "inet_connection_sock" "icsk_ack.lrcvtime" 4;
+    LastSent = "tcp_sock" "lsndtime" 4;
     CaOps = "inet_connection_sock" "icsk_ca_ops" 8;
     CaName = "tcp_congestion_ops" "name" 16;
     SndUna = "tcp_sock" "snd_una" 4;

@@ -7,5 +7,6 @@
 
 pub mod control;
 pub mod events;
+pub mod fast;
 pub mod layout;
 pub mod threads;

@@ -29,6 +29,10 @@ pub fn cpu_used() -> Duration {
     read(ClockId::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+pub fn thread_cpu_used() -> Duration {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}
+
 /// Notices when the date is set, or the machine wakes from sleep.
 pub struct Steps {
     origin_ns: i64,

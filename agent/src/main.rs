@@ -21,10 +21,11 @@ mod privileges;
 mod probe;
 mod run;
 mod runtime;
-mod sampler;
+
 mod source;
 mod status;
 mod store;
+mod tiers;
 mod top;
 
 use std::{

@@ -20,13 +20,18 @@ pub fn sudo_caller() -> Option<(u32, u32)> {
 /// Keeps only what writing in `folder` takes, which is nothing unless the folder or
 /// the files are another user's. It acts on this thread and those that it starts.
 pub fn shed(folder: Option<&Path>) -> Result<()> {
+    keep_only(|| folder.map(needed_for).unwrap_or_default())
+}
+
+/// `wanted` is asked with no capability in effect.
+pub fn keep_only(wanted: impl Fn() -> CapsHashSet) -> Result<()> {
     let shed = || -> Result<(), CapsError> {
         let held = caps::read(None, CapSet::Permitted)?;
         if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
             caps::clear(None, CapSet::Bounding)?;
         }
         caps::clear(None, CapSet::Effective)?;
-        let kept = &folder.map(needed_for).unwrap_or_default() & &held;
+        let kept = &wanted() & &held;
         caps::clear(None, CapSet::Inheritable)?;
         caps::set(None, CapSet::Permitted, &kept)?;
         caps::set(None, CapSet::Effective, &kept)

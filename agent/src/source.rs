@@ -8,13 +8,14 @@ use std::{
 
 use anyhow::Result;
 use log::info;
+use narrows_agent_ebpf::control::{Control, KEPT_FOR_PARENT};
 use narrows_telemetry::{
     assembler::{Assembler, Waiting},
     event::{Event, EventKind},
     record::Record,
     units::{Instant, Span},
 };
-use tokio::time::{self, Interval, MissedTickBehavior};
+use tokio::time;
 
 use crate::{
     cgroups,
@@ -24,16 +25,21 @@ use crate::{
     doctor::{self, Preflight},
     filter::Filter,
     owners::Owners,
-    probe::{self, Probe, Report},
-    sampler::Sampler,
+    probe::{self, Probe, Report, Sweep},
     status::{Loss, Status},
+    tiers::{Step, Tiers},
 };
 
 /// The probe wakes nobody, which would cost the application microseconds each
 /// time. The default rings hold several times this much of a saturated host.
-const POLL: Duration = Duration::from_millis(20);
+const POLL: Span = Span::millis(20);
 
-/// How often quiet turns are looked for, rows are handed on, and sampling is adjusted.
+/// The light tier fills them a fifth as fast, and hardly at all while a poll finds fewer events than this.
+const LIGHT_POLL: Span = Span::millis(50);
+const CALM_POLL: Span = Span::millis(250);
+const CALM_EVENTS: u64 = 500;
+
+/// How often quiet turns are looked for, and rows are handed on. Ticks fall on the date's half seconds.
 const TICK: Span = Span::millis(500);
 
 /// Rows are handed on this many at a time, so that a block is built in cache.
@@ -62,14 +68,20 @@ pub struct Source {
     filter: Filter,
     owners: Owners,
     assembler: Assembler,
-    sampler: Option<Sampler>,
-    one_in: u16,
+    sample: Sample,
+    cpu_budget: f64,
+    /// Under `--sample auto`, once attached.
+    tiers: Option<Tiers>,
     rows: u64,
     events: u64,
     /// The losses that open turns have been flagged for.
     flagged_losses: u64,
+    last_cut: Instant,
     last_tick: Instant,
-    polls: Interval,
+    /// How many ticks after 1970 that was.
+    tick_number: u64,
+    wake_at: Instant,
+    is_calm: bool,
 }
 
 impl Source {
@@ -86,34 +98,42 @@ impl Source {
             info!("{hook}");
         }
         types.release();
-        let (one_in, sampler) = match options.sample {
-            Sample::Auto => (1, Some(Sampler::new(options.cpu_budget))),
-            Sample::OneIn(one_in) => (one_in.get(), None),
-        };
         let containers = Containers::new(&options.kubelet_logs, &options.docker_root);
-        let mut polls = time::interval(POLL);
-        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             probe,
             watched,
             filter: Filter::new(options, &cgroups),
             owners: Owners::new(cgroups, containers),
             assembler: Assembler::new(options.max_connections),
-            sampler,
-            one_in,
+            sample: options.sample,
+            cpu_budget: options.cpu_budget,
+            tiers: None,
             rows: 0,
             events: 0,
             flagged_losses: 0,
+            last_cut: Instant::default(),
             last_tick: Instant::default(),
-            polls,
+            tick_number: 0,
+            wake_at: Instant::default(),
+            is_calm: true,
         })
     }
 
     pub fn attach(&mut self) -> Result<()> {
         self.assembler.set_clock_origin(clock::origin_ns());
         self.last_tick = clock::now();
-        self.probe.set_one_in(self.one_in)?;
-        self.probe.attach(&self.watched)
+        self.tick_number = tick_at(self.last_tick).0;
+        match self.sample {
+            Sample::OneIn(one_in) => self.probe.set_control(Control {
+                one_in: one_in.get().min(KEPT_FOR_PARENT - 1).into(),
+                ..Control::default()
+            })?,
+            Sample::Auto => {
+                self.assembler.use_tiers();
+                self.tiers = Some(Tiers::start(self.cpu_budget, &mut self.probe)?);
+            }
+        }
+        self.probe.hooks.attach_all(&self.watched)
     }
 
     /// The watched cgroups' folders, for people.
@@ -139,20 +159,81 @@ impl Source {
     /// Waits a moment, and takes in what has happened. Twice a second it hands on
     /// every finished row, and says so. Cancelling it loses nothing.
     pub async fn poll(&mut self, sink: &mut impl Sink) -> Result<bool> {
-        self.polls.tick().await;
+        time::sleep(Duration::from_nanos((self.wake_at - clock::now()).0)).await;
         let now = clock::now();
-        self.drain(now, sink)?;
-        let is_tick = now - self.last_tick >= TICK;
-        if is_tick {
-            self.tick(now, sink)?;
+        let (number, start) = tick_at(now);
+        let last_number = std::mem::replace(&mut self.tick_number, number);
+        let (is_tick, ends_second) = (number != last_number, number / 2 != last_number / 2);
+        if let Some(tiers) = self.tiers.as_mut().filter(|_| ends_second) {
+            tiers.switch_halves(&mut self.probe)?;
         }
+        let events = self.events;
+        self.drain(clock::now(), sink)?;
+        self.is_calm = self.events - events < CALM_EVENTS;
+        if ends_second {
+            self.collect_counts()?;
+            if self.tiers.as_ref().is_some_and(Tiers::wants_sweeps) {
+                self.sweep(now, false);
+            }
+        }
+        if is_tick {
+            self.tick(now)?;
+        }
+        let second = ends_second.then(|| self.assembler.end_second());
+        if is_tick {
+            self.metered(|source| source.hand_on(sink))?;
+        }
+        if let Some((tiers, second)) = self.tiers.as_mut().zip(second) {
+            let began = Instant(start.0.saturating_sub(number % 2 * TICK.0));
+            tiers.end_second(&mut self.probe, second, (number / 2, began))?;
+        }
+        self.wake_at = self.step(now, sink)?.min(start + TICK);
         Ok(is_tick)
+    }
+
+    /// Changes tier if that is due, and gives the time of the next poll.
+    fn step(&mut self, now: Instant, sink: &mut impl Sink) -> Result<Instant> {
+        while let Some(tiers) = &mut self.tiers {
+            match tiers.step(&mut self.probe, &mut self.assembler)? {
+                Step::CutDetail(at) => {
+                    self.drain(clock::now(), sink)?;
+                    self.metered(|source| {
+                        source.assembler.cut_detail(at);
+                        source.hand_on(sink)
+                    })?;
+                    self.last_cut = at;
+                }
+                Step::LastLook => {
+                    let now = clock::now();
+                    self.drain(now, sink)?;
+                    self.sweep(now, true);
+                }
+                Step::Wait(until) => {
+                    let poll = match tiers.attached() {
+                        (_, true) => POLL,
+                        (true, false) if self.is_calm => CALM_POLL,
+                        (true, false) => LIGHT_POLL,
+                        (false, false) => TICK,
+                    };
+                    // Polls fall in step with ticks, which saves a wake-up.
+                    let next = now + Span(poll.0 - (now - tick_at(now).1).0 % poll.0);
+                    return Ok(until.map_or(next, |until| until.min(next)));
+                }
+            }
+        }
+        Ok(now + POLL)
     }
 
     /// Hands on every turn as it stands.
     pub fn finish(&mut self, sink: &mut impl Sink) -> Result<()> {
+        if let Some(tiers) = &mut self.tiers {
+            tiers.detach_light(&mut self.probe)?;
+            tiers.switch_halves(&mut self.probe)?;
+        }
         let now = clock::now();
         self.drain(now, sink)?;
+        self.collect_counts()?;
+        self.sweep(now, true);
         self.flag_losses()?;
         self.assembler.finish(now);
         self.hand_on(sink)
@@ -160,8 +241,13 @@ impl Source {
 
     pub fn status(&self) -> Result<Status> {
         let probe = self.probe.losses()?;
+        let tiers = self.tiers.as_ref().map(Tiers::standing);
         Ok(Status {
-            one_in: self.one_in,
+            one_in: match self.sample {
+                Sample::OneIn(one_in) => one_in.get(),
+                Sample::Auto => tiers.map_or(1, |tiers| tiers.detailed_one_in.round() as u16),
+            },
+            tiers,
             rows: self.rows,
             events: self.events,
             connections: self.assembler.connection_count() as u64,
@@ -175,12 +261,32 @@ impl Source {
         })
     }
 
+    /// Counts some work, and the events that it takes in, as what recording costs.
+    fn metered(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.tiers.is_none() {
+            return work(self);
+        }
+        let (cpu, events) = (clock::thread_cpu_used(), self.events);
+        work(self)?;
+        if let Some(tiers) = &mut self.tiers {
+            tiers
+                .activity
+                .note_work(clock::thread_cpu_used() - cpu, self.events - events);
+        }
+        Ok(())
+    }
+
     /// Takes in every event from before `now`.
     fn drain(&mut self, now: Instant, sink: &mut impl Sink) -> Result<()> {
+        self.metered(|source| source.take_events(now, sink))
+    }
+
+    fn take_events(&mut self, now: Instant, sink: &mut impl Sink) -> Result<()> {
         if sink.wants_whole_rows() {
             self.assembler.keep_whole_records();
         }
         let is_plain = self.filter.admits_all() && !sink.wants_events();
+        let mut counter = None;
         for ring in 0..self.probe.ring_count() {
             while let Some(stamped) =
                 self.probe
@@ -190,9 +296,23 @@ impl Source {
                             screen(event, &self.filter, &mut self.assembler, sink)
                         }
                         Report::Clue(connection, clue) => self.assembler.consider(connection, clue),
+                        Report::Timing(timing) => {
+                            self.tiers
+                                .iter_mut()
+                                .for_each(|tiers| tiers.activity.count(timing));
+                            counter = self
+                                .assembler
+                                .time(timing)
+                                .map(|counter| (counter, timing.connection));
+                        }
                     })
             {
                 self.events += 1;
+                if let Some(((counter, connection), light)) =
+                    counter.take().zip(self.probe.light.as_ref())
+                {
+                    light.turns.count_in(counter, connection);
+                }
                 if self.assembler.records().len() >= BLOCK_ROWS {
                     self.hand_on(sink)?;
                 }
@@ -204,19 +324,50 @@ impl Source {
         Ok(())
     }
 
-    fn tick(&mut self, now: Instant, sink: &mut impl Sink) -> Result<()> {
+    /// Takes in the turns that no packet has ended. The events from before `now` must be in.
+    fn sweep(&mut self, now: Instant, is_last_look: bool) {
+        let Some((tiers, light)) = self.tiers.as_mut().zip(self.probe.light.as_ref()) else {
+            return;
+        };
+        let sweep = Sweep {
+            now,
+            last_cut: self.last_cut,
+            is_last_look,
+        };
+        light.turns.sweep(sweep, |timing| {
+            tiers.activity.count(timing);
+            self.assembler.time(timing);
+        });
+    }
+
+    /// Takes in the half of the kernel's counts that is no longer in use, and makes it ready again.
+    fn collect_counts(&mut self) -> Result<()> {
+        let Some((tiers, light)) = self.tiers.as_mut().zip(self.probe.light.as_mut()) else {
+            return Ok(());
+        };
+        for counter in self.assembler.counters() {
+            let counts = light.counters.read(counter.number, tiers.idle_half())?;
+            light
+                .counters
+                .start(counter.number, tiers.idle_half(), counter.slow_from_us)?;
+            tiers.activity.count_classes(counter.server_port, &counts);
+            self.assembler.add_counts(counter.number, &counts);
+            if counter.is_given_up {
+                light.counters.clear(counter.number)?;
+            } else if counter.is_leaving {
+                light.turns.vacate(counter.number);
+            }
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, now: Instant) -> Result<()> {
         self.probe.flush_log();
         self.flag_losses()?;
         self.assembler.set_clock_origin(clock::origin_ns());
         self.assembler.tick(now);
         self.owners.tick(now);
-        self.hand_on(sink)?;
-
-        let last = std::mem::replace(&mut self.last_tick, now);
-        if let Some(sampler) = &mut self.sampler {
-            self.one_in = sampler.adjust(Duration::from_nanos((now - last).0));
-            self.probe.set_one_in(self.one_in)?;
-        }
+        self.last_tick = now;
         Ok(())
     }
 
@@ -234,9 +385,6 @@ impl Source {
         let records = self.assembler.records();
         if !records.is_empty() {
             self.rows += records.len() as u64;
-            self.sampler
-                .iter_mut()
-                .for_each(|sampler| sampler.count(records));
             sink.rows(records)?;
             records.clear();
         }
@@ -250,6 +398,15 @@ impl Source {
         }
         Ok(())
     }
+}
+
+/// The number of the last tick by the date, and when it was due.
+fn tick_at(now: Instant) -> (u64, Instant) {
+    let unix_ns = now.0.saturating_add_signed(clock::origin_ns());
+    (
+        unix_ns / TICK.0,
+        Instant(now.0.saturating_sub(unix_ns % TICK.0)),
+    )
 }
 
 /// The assembler passes over the events of a connection that it does not know.

@@ -2,7 +2,7 @@
 
 use narrows_telemetry::file::Reading;
 
-use crate::clock;
+use crate::{clock, tiers::Standing};
 
 /// A way in which data can go missing.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +33,8 @@ impl Loss {
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     pub one_in: u16,
+    /// Under `--sample auto`.
+    pub tiers: Option<Standing>,
     pub rows: u64,
     pub events: u64,
     pub connections: u64,
@@ -70,7 +72,21 @@ impl Status {
         let losses = self.losses.iter().map(|(Loss { what, cause, .. }, count)| {
             (format!("{}{what}_{cause}", Reading::LOST), *count)
         });
-        let own = own.map(|(metric, value)| (metric.to_owned(), value));
-        own.into_iter().chain(losses).collect()
+        let micros = |secs: f64| (secs * 1e6) as u64;
+        let of_tiers = self.tiers.into_iter().flat_map(|tiers| {
+            [
+                ("tier", tiers.tier.into()),
+                ("counted_one_in", tiers.counted_one_in.into()),
+                (Reading::ESTIMATED, tiers.estimated.as_micros()),
+                ("cost_us", micros(tiers.totals.cost)),
+                ("budget_us", micros(tiers.totals.budget)),
+                ("load_us", micros(tiers.totals.load)),
+            ]
+        });
+        let own = own
+            .into_iter()
+            .chain(of_tiers)
+            .map(|(metric, value)| (metric.to_owned(), value));
+        own.chain(losses).collect()
     }
 }

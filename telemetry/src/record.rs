@@ -32,6 +32,7 @@ pub struct Record {
     pub outcome: Outcome,
     pub flags: Flags,
     pub weight: u32,
+    pub tier: Tier,
     pub dscp: Option<u8>,
     pub congestion_control: Option<KernelName>,
     pub budget: Budget,
@@ -144,6 +145,16 @@ impl Role {
 }
 
 named! {
+    /// How much was seen of an RPC.
+    Tier {
+        /// Every segment, and whatever else its source can show.
+        Detailed = "detailed",
+        /// Only its times, sizes and outcome.
+        Light = "light",
+    }
+}
+
+named! {
     /// How a call's parent is known.
     Link {
         /// One thread read the request and made the call, and served no other meanwhile.
@@ -198,12 +209,17 @@ named! {
 }
 
 impl SizeClass {
+    pub const ALL: [Self; 3] = [Self::Small, Self::Medium, Self::Large];
+
+    /// The most that a small and a medium RPC have in one direction.
+    pub const MOST_BYTES: [u64; 2] = [8_192, 262_144];
+
     pub fn of(request_bytes: u64, response_bytes: u64) -> Self {
-        match request_bytes.max(response_bytes) {
-            ..=8_192 => Self::Small,
-            8_193..=262_144 => Self::Medium,
-            _ => Self::Large,
-        }
+        let bytes = request_bytes.max(response_bytes);
+        Self::ALL[Self::MOST_BYTES
+            .iter()
+            .filter(|&&most| bytes > most)
+            .count()]
     }
 }
 
@@ -222,19 +238,22 @@ bitflags! {
         const GAVE_UP = 1 << 4;
         /// A capture's snap length cut off TCP options, so windows or SACKs are unknown.
         const OPTIONS_CUT = 1 << 5;
+        /// Its weight is a count: of itself, and of the RPCs like it in that second that have no row.
+        const POOLED = 1 << 6;
     }
 }
 
 impl Flags {
     /// Separates the names in the `flags` column.
     pub const SEPARATOR: &str = "|";
-    pub const NAMES: [(Self, &str); 6] = [
+    pub const NAMES: [(Self, &str); 7] = [
         (Self::MIDSTREAM, "midstream"),
         (Self::ROLE_GUESSED, "role-guessed"),
         (Self::EVENTS_LOST, "events-lost"),
         (Self::SETUP, "setup"),
         (Self::GAVE_UP, "gave-up"),
         (Self::OPTIONS_CUT, "options-cut"),
+        (Self::POOLED, "pooled"),
     ];
 
     /// Reads the `flags` column, passing over names from a later release.

@@ -2,6 +2,8 @@
 
 use std::ops::AddAssign;
 
+use crate::record::Flags;
+
 /// With fewer, a count's standard error passes 10%, and a 99th percentile is only the largest row.
 pub const ENOUGH_ROWS: f64 = 100.0;
 
@@ -21,6 +23,14 @@ impl Support {
             self.rows += rows;
             self.weight += weight;
             self.variance += weight * (weight / rows - 1.0).max(0.0);
+        }
+    }
+
+    /// Adds a row. A pooled one's weight is a count, and has no error.
+    pub fn add_row(&mut self, weight: f64, flags: Flags) {
+        match flags.contains(Flags::POOLED) {
+            true => (self.rows, self.weight) = (self.rows + 1.0, self.weight + weight),
+            false => self.add(f64::from(weight > 0.0), weight),
         }
     }
 

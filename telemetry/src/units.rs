@@ -136,17 +136,17 @@ impl Sub for Position {
 }
 
 /// The name of the first of the largest parts, unless all are zero.
-pub(crate) fn largest<Name, T: PartialOrd + Default + Copy, const N: usize>(
+pub(crate) fn largest<Name: Copy, T: PartialOrd + Default + Copy, const N: usize>(
     names: [Name; N],
     parts: &[T; N],
 ) -> Option<Name> {
-    let mut leader = (None, T::default());
-    for (name, &part) in names.into_iter().zip(parts) {
+    let mut leader = (N, T::default());
+    for (index, &part) in parts.iter().enumerate() {
         if part > leader.1 {
-            leader = (Some(name), part);
+            leader = (index, part);
         }
     }
-    leader.0
+    names.get(leader.0).copied()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub mod counters;
 pub mod demo;
 pub mod experiment;
 pub mod export_speed;
+pub mod flood;
 pub mod incidents;
 pub mod lab;
 pub mod load;

@@ -24,8 +24,11 @@ enum Command {
     },
     /// Print what the demo planted beside what a model of it found
     Judge { records: PathBuf, model: PathBuf },
-    /// Measure what the agent costs under wrk, beside tcpdump (needs root)
-    Overhead,
+    /// Measure what the agent costs under wrk, and what it misses (needs root)
+    Overhead(overhead::Options),
+    /// Keep every core switching between threads
+    #[command(hide = true)]
+    SwitchThreads { seconds: u64 },
     /// Time `narrows export` on large captures, beside tshark (needs root)
     ExportSpeed,
     /// Send HTTP requests to a testbed's nginx, and print how many were answered
@@ -65,7 +68,8 @@ fn run(command: Command) -> Result<()> {
         Command::Experiment(options) => experiment::run(&options)?,
         Command::Worker { interface } => worker::run(&interface)?,
         Command::Stage { part, answers } => worker::perform(&part, &answers)?,
-        Command::Overhead => overhead::run()?,
+        Command::Overhead(options) => overhead::run(&options)?,
+        Command::SwitchThreads { seconds } => overhead::switch_threads(seconds)?,
         Command::ExportSpeed => export_speed::run()?,
         Command::Load(load) => println!("{}", load.run()?),
     }

@@ -6,14 +6,21 @@ use anyhow::Result;
 
 use crate::{packages, shell};
 
-/// The agent under wrk, beside tcpdump.
-pub fn agent() -> Result<()> {
-    packages::install_missing(
-        &[packages::TESTBED, &[("wrk", "wrk"), ("tcpdump", "tcpdump")]].concat(),
-    )?;
+/// The agent under wrk.
+pub fn agent(options: &[&str]) -> Result<()> {
+    let tools = [
+        ("wrk", "wrk"),
+        ("tcpdump", "tcpdump"),
+        ("perf", "linux-perf"),
+    ];
+    packages::install_missing(&[packages::TESTBED, &tools].concat())?;
     let packages = ["--package", "narrows-agent", "--package", "narrows-testbed"];
     shell::run(shell::cargo(&["build", "--locked", "--release"]).args(packages))?;
-    shell::run(shell::as_root(shell::target_dir().join("release/narrows-testbed")).arg("overhead"))
+    shell::run(
+        shell::as_root(shell::target_dir().join("release/narrows-testbed"))
+            .arg("overhead")
+            .args(options),
+    )
 }
 
 /// `narrows export` beside tshark.

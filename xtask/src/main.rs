@@ -24,7 +24,7 @@ Usage: cargo xtask COMMAND
   experiment [NAME]      Run an experiment of the thesis, your own, the scorecard or the stack
   test [--all]           Run the tests, with those that load the probe; --all adds the package, VMs and Spark
   vm-test [TEST...]      Run live tests on Debian's 6.1 and 6.12 kernels under QEMU
-  bench agent            Measure what the agent costs under wrk, beside tcpdump
+  bench agent            Measure what the agent costs under wrk, and what it misses; --help shows how to pick parts
   bench capture          Time `narrows export` on a 1 GB capture, beside tshark
   bench model [--scale]  Time the modeler beside linfa and scikit-learn, or on 1 and 10 million rows
   bench model --fleet    Model 44 million RPCs from 200 hosts
@@ -54,7 +54,7 @@ fn dispatch(arguments: &[&str]) -> Result<()> {
         ["test"] => test::run(false),
         ["test", "--all"] => test::run(true),
         ["vm-test", filters @ ..] => vm::run(filters),
-        ["bench", "agent"] => bench::agent(),
+        ["bench", "agent", options @ ..] => bench::agent(options),
         ["bench", "capture"] => bench::capture(),
         ["fuzz"] => fuzz::run("60"),
         ["fuzz", seconds] => fuzz::run(seconds),

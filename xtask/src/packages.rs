@@ -15,7 +15,7 @@ pub const TESTBED: &[Need<'_>] = &[
     ("nginx", "nginx-light"),
 ];
 
-pub const EXPERIMENTS: &[Need<'_>] = &[("nft", "nftables"), ("tcpdump", "tcpdump")];
+pub const EXPERIMENTS: &[Need<'_>] = &[("nft", "nftables"), ("tcpdump", "tcpdump"), ("wrk", "wrk")];
 
 pub const STACK: &[Need<'_>] = &[
     ("openssl", "openssl"),

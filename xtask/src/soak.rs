@@ -18,7 +18,7 @@ pub fn run(options: &[&str]) -> Result<()> {
     packages::install_missing(
         &[
             packages::TESTBED,
-            &[("curl", "curl"), ("python3", "python3")],
+            &[("curl", "curl"), ("python3", "python3"), ("wrk", "wrk")],
         ]
         .concat(),
     )?;

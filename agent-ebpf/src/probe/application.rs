@@ -12,6 +12,7 @@ use narrows_agent_ebpf::{
 use crate::{
     emit,
     kernel::{Object, now_ns},
+    meter,
     quiet::{Reason, Slot},
     serving,
     socket::Socket,
@@ -19,14 +20,14 @@ use crate::{
 
 #[btf_tracepoint(function = "tcp_rcv_space_adjust")]
 pub fn narrows_read(context: BtfTracePointContext) -> i32 {
-    read(Object::new(context.arg::<*const c_void>(0)));
+    meter::run(|| read(Object::new(context.arg::<*const c_void>(0))));
     0
 }
 
 /// Optional: Linux 6.1 and 6.12 lack this tracepoint.
 #[btf_tracepoint(function = "tcp_sendmsg_locked")]
 pub fn narrows_write(context: BtfTracePointContext) -> i32 {
-    write(Object::new(context.arg::<*const c_void>(0)));
+    meter::run(|| write(Object::new(context.arg::<*const c_void>(0))));
     0
 }
 
@@ -79,10 +80,10 @@ fn write(sock: Object) -> Option<()> {
     }
     if socket.weight == 0 {
         socket.wrote_ns = now_ns();
-    } else {
-        socket.wrote_ns = emit::introduce(socket, tcp, sock);
-        emit::owner(socket, socket.wrote_ns);
-        serving::wrote(socket, socket.wrote_ns);
+        return None;
     }
+    socket.wrote_ns = emit::introduce(socket, tcp, sock);
+    emit::owner(socket, socket.wrote_ns);
+    serving::wrote(socket, socket.wrote_ns);
     Some(())
 }

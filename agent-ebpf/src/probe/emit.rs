@@ -97,11 +97,16 @@ pub fn event<T: 'static>(
 #[inline(always)]
 pub fn introduce(socket: &mut Socket, tcp: Object, identified: Object) -> u64 {
     let now = now_ns();
+    introduce_at(socket, tcp, identified, now);
+    now
+}
+
+#[inline(always)]
+pub fn introduce_at(socket: &mut Socket, tcp: Object, identified: Object, now: u64) {
     if socket.described_ns == 0 || now > socket.described_ns + DESCRIBE_EVERY_NS {
         socket.cookie = identified.cookie();
         describe(socket, tcp, now);
     }
-    now
 }
 
 #[inline(never)]

@@ -26,6 +26,7 @@ impl TcpHeader {
     pub const FIXED_LEN: u32 = 20;
     pub const FIN: u8 = 0x01;
     pub const SYN: u8 = 0x02;
+    pub const RST: u8 = 0x04;
     pub const ACK: u8 = 0x10;
 
     /// One with no ports or options, and the widest window.
@@ -93,6 +94,23 @@ pub fn parse(packet: &SkBuffContext) -> Option<Headers> {
         tcp_offset: headers.tcp_offset ^ zero,
         payload_len: headers.payload_len ^ zero,
         traffic_class: headers.traffic_class ^ zero as u8,
+    })
+}
+
+/// Those of TCP right behind a bare IP header.
+#[inline(always)]
+pub fn plain(packet: &SkBuffContext) -> Option<Headers> {
+    let start: [u8; 12] = load(packet, 0)?;
+    let (tcp, tcp_offset): (TcpHeader, u32) = match start {
+        [0x45, .., TCP, _, _] => (load(packet, IPV4_LEN)?, IPV4_LEN),
+        [0x60..=0x6f, _, _, _, _, _, TCP, ..] => (load(packet, IPV6_LEN)?, IPV6_LEN),
+        _ => return None,
+    };
+    Some(Headers {
+        tcp,
+        tcp_offset,
+        payload_len: packet.len().saturating_sub(tcp_offset + tcp.len()),
+        traffic_class: 0,
     })
 }
 

@@ -6,6 +6,7 @@ use aya_ebpf::helpers::{
     bpf_get_current_task_btf, bpf_get_socket_cookie, bpf_ktime_get_ns, bpf_probe_read_kernel,
     bpf_skc_to_tcp_sock,
 };
+use aya_ebpf::programs::SkBuffContext;
 use narrows_agent_ebpf::layout::{FIELD_COUNT, Field, Layout, Location};
 
 #[unsafe(no_mangle)]
@@ -68,6 +69,14 @@ impl Object {
         // SAFETY: the verifier checks that this is a socket.
         let tcp = unsafe { bpf_skc_to_tcp_sock(self.as_ptr()) };
         (!tcp.is_null()).then_some(Self(tcp.cast()))
+    }
+
+    /// The same for a packet's socket.
+    #[inline(always)]
+    pub fn tcp_of(packet: &SkBuffContext) -> Option<Self> {
+        // SAFETY: the context is valid while the program runs.
+        let sock = unsafe { (*packet.skb.skb).__bindgen_anon_2.sk };
+        (!sock.is_null()).then(|| Self::new(sock.cast()).as_tcp())?
     }
 
     /// The cookie of this socket, or of this packet's socket.

@@ -3,23 +3,24 @@
 use core::ffi::c_void;
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use narrows_agent_ebpf::events::{Change, Syns, kind, tcp_state};
+use narrows_agent_ebpf::events::{Change, Syns, kind, occasion, seen, tcp_state};
 
 use crate::{
+    control::has_tiers,
     emit,
-    kernel::Object,
-    listener,
+    kernel::{Object, now_ns},
+    light, listener, meter, open_turns,
     socket::{Origin, Socket},
 };
 
 #[btf_tracepoint(function = "inet_sock_set_state")]
 pub fn narrows_state(context: BtfTracePointContext) -> i32 {
     let sock = Object::new(context.arg::<*const c_void>(0));
-    match context.arg::<i32>(2) as u8 {
+    meter::run(|| match context.arg::<i32>(2) as u8 {
         tcp_state::ESTABLISHED => change(sock, kind::ESTABLISHED),
         tcp_state::CLOSE => change(sock, kind::CLOSED),
         _ => None,
-    };
+    });
     0
 }
 
@@ -34,13 +35,30 @@ fn change(sock: Object, kind: u8) -> Option<()> {
         (true, false) => return None,
         (true, true) => {}
     }
+    let is_detailed = socket.weight != 0;
+    let syns = (socket.is_server && !closing && (is_detailed || has_tiers()))
+        .then(|| listener::take(tcp))
+        .flatten();
+    if has_tiers() && closing {
+        socket.catch_up(tcp);
+        if light::has_news(&socket.light) {
+            let now = emit::introduce(socket, tcp, sock);
+            light::report(socket, tcp, now, (occasion::CLOSE, 0));
+        }
+    } else if has_tiers() {
+        let syn_ns = match socket.light.seen & seen::CONNECTING {
+            0 => syns.map_or(0, |syns| syns.first_ns),
+            _ => socket.light.began_ns,
+        };
+        light::established(socket, tcp, syn_ns, now_ns());
+    }
+    if has_tiers() {
+        open_turns::remove(socket);
+    }
     // The agent holds every connection that was described, so it hears of their end.
-    if socket.weight != 0 || (closing && socket.described_ns != 0) {
+    if is_detailed || (closing && socket.described_ns != 0) {
         let now = emit::introduce(socket, tcp, sock);
         let wire_seq = socket.wire_seq;
-        let syns = (socket.is_server && !closing)
-            .then(|| listener::take(tcp))
-            .flatten();
         emit::event(socket, kind, now, |change: &mut Change, header| {
             change.header = header;
             change.syns = syns.unwrap_or(Syns {
@@ -56,5 +74,5 @@ fn change(sock: Object, kind: u8) -> Option<()> {
         socket.tracked = false;
         socket.weight = 0;
     }
-    Some(())
+    is_detailed.then_some(())
 }

@@ -7,17 +7,12 @@
 use core::ptr;
 
 use narrows_agent_ebpf::{
-    control::{KEPT_FOR_PARENT, mix},
+    control::mix,
     events::{Call, kind},
     layout::Field,
 };
 
-use crate::{
-    emit,
-    kernel::Object,
-    socket::{Socket, follows_threads},
-    thread::Thread,
-};
+use crate::{control::follows_threads, emit, kernel::Object, socket::Socket, thread::Thread};
 
 const SLOTS: usize = 1 << 10;
 
@@ -52,9 +47,9 @@ pub fn call(socket: &mut Socket, tcp: Object, request_seq: u32, is_first_request
         None => socket.parent = 0,
     }
     if socket.weight == 0 && socket.parent != 0 {
-        socket.weight = KEPT_FOR_PARENT;
+        socket.keep_for_parent();
     }
-    if socket.weight == KEPT_FOR_PARENT {
+    if socket.is_for_parent {
         // SAFETY: the slot is aligned, and always read and written whole.
         unsafe { ptr::write_volatile(slot(request_seq), request_seq) };
     }
@@ -63,10 +58,15 @@ pub fn call(socket: &mut Socket, tcp: Object, request_seq: u32, is_first_request
 /// A server's turn opens at `request_seq`.
 #[inline(always)]
 pub fn serve(socket: &mut Socket, request_seq: u32) {
-    // SAFETY: as above.
-    if socket.weight == 0 && unsafe { ptr::read_volatile(slot(request_seq)) } == request_seq {
-        socket.weight = KEPT_FOR_PARENT;
+    if socket.weight == 0 && follows_threads() && is_kept(request_seq) {
+        socket.keep_for_parent();
     }
+}
+
+#[inline(always)]
+pub fn is_kept(request_seq: u32) -> bool {
+    // SAFETY: the slot is aligned, and always read and written whole.
+    unsafe { ptr::read_volatile(slot(request_seq)) == request_seq }
 }
 
 /// Tells of a recorded call's parent, unless that is on the same connection as the last call's.

@@ -7,9 +7,9 @@ use aya_ebpf::{btf_maps::LruHashMap, macros::btf_map};
 use narrows_agent_ebpf::{events::Syns, layout::Field};
 
 use crate::{
+    control,
     headers::TcpHeader,
     kernel::{Object, now_ns},
-    socket::weight_of,
 };
 
 /// The oldest give way to a flood, and their connections only lose the time before their last SYN.
@@ -30,7 +30,8 @@ pub fn note(listener: Object, header: &TcpHeader) {
     let is_full = listener.get::<u32>(Field::ListenQueued) > backlog;
     let is_syn = header.flags & (TcpHeader::SYN | TcpHeader::ACK) == TcpHeader::SYN;
     let request_seq = header.seq().wrapping_add(is_syn.into());
-    if !(is_syn || is_full) || weight_of(request_seq) == 0 {
+    let is_wanted = || control::has_tiers() || control::detail_weight(request_seq, 0, 0) != 0;
+    if !(is_syn || is_full) || !is_wanted() {
         return;
     }
     let (key, now) = (key(header.source, request_seq), now_ns());

@@ -8,13 +8,18 @@
 #![no_main]
 
 mod application;
+mod control;
 mod emit;
 mod encrypted;
+mod fast;
 mod headers;
 mod kernel;
 mod lifecycle;
+mod light;
 mod links;
 mod listener;
+mod meter;
+mod open_turns;
 mod packets;
 mod qdisc;
 mod quiet;
@@ -23,6 +28,7 @@ mod serving;
 mod socket;
 mod task;
 mod thread;
+mod words;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

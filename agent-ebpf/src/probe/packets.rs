@@ -11,13 +11,14 @@ use narrows_agent_ebpf::{
 };
 
 use crate::{
-    emit, encrypted,
+    control::{self, follows_threads, has_tiers, has_tracepoints, sees_writes},
+    emit, encrypted, fast,
     headers::{self, Headers, TcpHeader},
     kernel::{Object, now_ns},
-    links, listener,
+    light, links, listener, meter, open_turns,
     quiet::{Reason, Slot},
     serving,
-    socket::{Origin, Socket, follows_threads, sees_writes},
+    socket::{Origin, Socket},
 };
 
 /// The only verdict that these hooks give.
@@ -35,18 +36,38 @@ pub fn narrows_egress(packet: SkBuffContext) -> i32 {
     PASS
 }
 
+/// With tiers, these two take their place. To read a setting would cost the fast path a tenth of its time.
+#[cgroup_skb(ingress)]
+pub fn narrows_ingress_in_tiers(packet: SkBuffContext) -> i32 {
+    if fast::take(&packet, false).is_none() {
+        slow_path::<{ kind::INGRESS }>(&packet);
+    }
+    PASS
+}
+
+#[cgroup_skb(egress)]
+pub fn narrows_egress_in_tiers(packet: SkBuffContext) -> i32 {
+    if fast::take(&packet, true).is_none() {
+        slow_path::<{ kind::EGRESS }>(&packet);
+    }
+    PASS
+}
+
+#[inline(never)]
+fn slow_path<const DIRECTION: u8>(packet: &SkBuffContext) {
+    meter::run(|| observe(packet, DIRECTION));
+}
+
+/// Gives `Some` if the segment is of a detailed turn.
 #[inline(always)]
 fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
-    // SAFETY: the context is valid while the program runs.
-    let sock = unsafe { (*packet.skb.skb).__bindgen_anon_2.sk };
-    if sock.is_null() {
-        return None;
-    }
-    let tcp = Object::new(sock.cast()).as_tcp()?;
+    let tcp = Object::tcp_of(packet)?;
     let outgoing = direction == kind::EGRESS;
-    let slot = Slot::of(tcp);
+
     // A SYN is a new connection's, whose addresses and ports an old one had.
-    let unsampled = slot.says(Reason::Unsampled) && tcp.bits(Field::State) != tcp_state::SYN_SENT;
+    let unsampled = !has_tiers()
+        && Slot::of(tcp).says(Reason::Unsampled)
+        && tcp.bits(Field::State) != tcp_state::SYN_SENT;
     if unsampled && outgoing {
         return None;
     }
@@ -64,6 +85,8 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
     };
     if !socket.tracked {
         meet(packet, &headers, tcp, socket)?;
+    } else if has_tiers() {
+        socket.catch_up(tcp);
     }
     if headers.is_wrapped() {
         // A tunnel may bring a segment by a second time.
@@ -78,31 +101,19 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
 
     let toward_server = outgoing != socket.is_server;
     let was_sampled = socket.weight != 0;
-    if !toward_server && !was_sampled {
-        return None;
-    }
-
     let end_seq = headers.tcp.seq().wrapping_add(headers.payload_len);
     let has_data = headers.payload_len != 0 && headers.tcp.flags & TcpHeader::SYN == 0;
+    let timed_at = if has_tiers() && has_data { now_ns() } else { 0 };
     if toward_server && has_data {
-        let next: u32 = tcp.get(if outgoing {
-            Field::SndNxt
-        } else {
-            Field::RcvNxt
-        });
-        if (end_seq.wrapping_sub(next) as i32) > 0 {
-            let is_first = !socket.has_asked && !socket.midstream;
-            if socket.saw_request(next, headers.tcp.ack(), headers.payload_len) {
-                match outgoing {
-                    true => links::call(socket, tcp, next, is_first),
-                    false => links::serve(socket, next),
-                }
-            }
-            if outgoing && follows_threads() {
-                socket.asked_ns = now_ns();
-            }
-        }
+        take_request(packet, &headers, outgoing, tcp, socket, timed_at);
     }
+    if has_tiers() {
+        time(packet, &headers, outgoing, tcp, socket, timed_at);
+    }
+    if !was_sampled && !(toward_server && has_tracepoints()) {
+        return None;
+    }
+    let slot = Slot::of(tcp);
     if socket.weight == 0 && socket.is_server && !outgoing {
         slot.silence(Reason::Unsampled);
     } else {
@@ -120,7 +131,8 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         socket.wire_seq = socket.sent_seq;
     }
 
-    let now = emit::introduce(socket, tcp, Object::new(packet.as_ptr()));
+    let now = if timed_at == 0 { now_ns() } else { timed_at };
+    emit::introduce_at(socket, tcp, Object::new(packet.as_ptr()), now);
     if has_data && socket.is_server {
         match outgoing {
             // Where the kernel has no hook for writes, a segment stands for one.
@@ -139,6 +151,92 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
         socket.skip_missed_exits(tcp.get(Field::SndUna));
     }
     Some(())
+}
+
+/// Data on its way to the server may begin a turn.
+#[inline(always)]
+fn take_request(
+    packet: &SkBuffContext,
+    headers: &Headers,
+    outgoing: bool,
+    tcp: Object,
+    socket: &mut Socket,
+    now: u64,
+) {
+    let next: u32 = tcp.get(if outgoing {
+        Field::SndNxt
+    } else {
+        Field::RcvNxt
+    });
+    let (end_seq, ack) = (
+        headers.tcp.seq().wrapping_add(headers.payload_len),
+        headers.tcp.ack(),
+    );
+    if end_seq.wrapping_sub(next) as i32 <= 0 {
+        return;
+    }
+    if socket.is_new_request(ack) {
+        if has_tiers() {
+            light::next_request(
+                socket,
+                (tcp, Object::new(packet.as_ptr())),
+                headers,
+                next,
+                now,
+            );
+        }
+        let is_first = !socket.has_asked && !socket.midstream;
+        socket.begin_request(tcp, (next, ack, headers.payload_len), now);
+        match outgoing {
+            true => links::call(socket, tcp, next, is_first),
+            false => links::serve(socket, next),
+        }
+    }
+    if has_tiers() {
+        light::request(&mut socket.light, end_seq, now);
+    }
+    if outgoing && follows_threads() {
+        socket.asked_ns = if has_tiers() { now } else { now_ns() };
+    }
+}
+
+/// The rest of the light tier's work on a segment. `now` is zero if that has no data.
+#[inline(always)]
+fn time(
+    packet: &SkBuffContext,
+    headers: &Headers,
+    outgoing: bool,
+    tcp: Object,
+    socket: &mut Socket,
+    now: u64,
+) {
+    let (header, toward_server) = (&headers.tcp, outgoing != socket.is_server);
+    if now != 0 && !toward_server {
+        light::response(socket, headers, now);
+    } else if now == 0 && toward_server && !outgoing && header.flags & TcpHeader::ACK != 0 {
+        light::ack(&mut socket.light, tcp, header.ack());
+    }
+    if header.flags & (TcpHeader::FIN | TcpHeader::RST) != 0 {
+        light::ending(&mut socket.light, header.flags, toward_server);
+    }
+    if !light::has_news(&socket.light) || !(light::is_wanted(socket) || socket.has_entry) {
+        return open_turns::remove(socket);
+    }
+    if now != 0 {
+        emit::introduce_at(socket, tcp, Object::new(packet.as_ptr()), now);
+    }
+    // With the lock held, the owner is sending. Otherwise a timer or an ACK is, on top of whatever was running.
+    if outgoing && now != 0 && socket.owner_pid == 0 && tcp.get::<u32>(Field::LockOwned) != 0 {
+        emit::owner(socket, now);
+    }
+    if socket.cookie != 0 {
+        let acked = if outgoing {
+            tcp.get(Field::SndUna)
+        } else {
+            header.ack()
+        };
+        open_turns::update(socket, tcp, acked, now);
+    }
 }
 
 /// Starts to track a socket on its first packet, unless it is a listener or has ended.
@@ -160,13 +258,13 @@ fn meet(packet: &SkBuffContext, headers: &Headers, tcp: Object, socket: &mut Soc
                 let request_seq = socket.sent_seq;
                 links::call(socket, tcp, request_seq, false);
             }
-            if inside_connect && socket.weight != 0 {
+            if inside_connect && (socket.weight != 0 || has_tiers()) {
                 let now = emit::introduce(socket, tcp, Object::new(packet.as_ptr()));
                 emit::owner(socket, now);
             }
         }
-        // The kernel skipped the hook at the end of the handshake.
-        _ if socket.from_listener => socket.begin(tcp, Origin::Accepted),
+        // The kernel skipped the hook at the end of the handshake, unless the hooks were away.
+        _ if socket.from_listener && !control::has_had_gap() => socket.begin(tcp, Origin::Accepted),
         _ => socket.begin(tcp, Origin::AlreadyOpen),
     }
     Some(())

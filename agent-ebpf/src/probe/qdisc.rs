@@ -16,6 +16,7 @@ use crate::{
     emit, encrypted,
     headers::TcpHeader,
     kernel::{Object, copy_from, now_ns, offset},
+    meter,
     socket::Socket,
 };
 
@@ -34,7 +35,7 @@ const NETEM: u64 = u64::from_ne_bytes(*b"netem\0\0\0");
 pub fn narrows_xmit(context: BtfTracePointContext) -> i32 {
     let skb = Object::new(context.arg::<*const c_void>(0));
     let device = Object::new(context.arg::<*const c_void>(1));
-    transmit(skb, device);
+    meter::run(|| transmit(skb, device));
     0
 }
 

@@ -17,8 +17,9 @@ use narrows_agent_ebpf::{
 
 use crate::{
     kernel::{Object, now_ns},
-    task,
+    meter, task,
     thread::{BRIEF_NS, Thread, state},
+    words,
 };
 
 /// From the kernel's `sched.h`.
@@ -35,12 +36,27 @@ const FAULT_NS: u64 = 500_000;
 #[btf_map]
 static IN_TIMER: PerCpuArray<u32, 1> = PerCpuArray::new();
 
+/// These hooks cost the same however few turns are detailed.
+#[inline(always)]
+fn metered(hook: impl FnOnce()) -> i32 {
+    meter::run(|| {
+        hook();
+        None
+    });
+    0
+}
+
 #[btf_tracepoint(function = "sched_switch")]
 pub fn narrows_switch(context: BtfTracePointContext) -> i32 {
+    metered(|| switch(&context))
+}
+
+#[inline(always)]
+fn switch(context: &BtfTracePointContext) {
     let [previous, next] = [1, 2].map(|index| Object::new(context.arg::<*const c_void>(index)));
     let (leaving, coming) = (Thread::of(previous), Thread::of(next));
     if leaving.is_none() && coming.is_none() {
-        return 0;
+        return;
     }
     let now = now_ns();
     if let Some(thread) = leaving {
@@ -51,7 +67,6 @@ pub fn narrows_switch(context: BtfTracePointContext) -> i32 {
     if let Some(thread) = coming {
         come(thread, next, previous, now);
     }
-    0
 }
 
 #[inline(always)]
@@ -134,9 +149,13 @@ fn come(thread: &mut Thread, task: Object, previous: Object, now: u64) {
 /// Unlike `sched_wakeup`, this always runs on the waker's CPU.
 #[btf_tracepoint(function = "sched_waking")]
 pub fn narrows_waking(context: BtfTracePointContext) -> i32 {
-    let task = Object::new(context.arg::<*const c_void>(0));
-    let Some(thread) = Thread::of(task) else {
-        return 0;
+    metered(|| wake(Object::new(context.arg::<*const c_void>(0))))
+}
+
+#[inline(always)]
+fn wake(task: Object) {
+    let Some(thread) = Thread::of_woken(task) else {
+        return;
     };
     let now = now_ns();
     match thread.state {
@@ -154,12 +173,11 @@ pub fn narrows_waking(context: BtfTracePointContext) -> i32 {
         state::ASLEEP => end_sleep(thread, task, now),
         state::RUNNING => {
             thread.woken_early_ns = now;
-            return 0;
+            return;
         }
-        _ => return 0,
+        _ => return,
     }
     become_runnable(thread, task);
-    0
 }
 
 #[inline(always)]
@@ -192,7 +210,8 @@ fn end_sleep(thread: &mut Thread, task: Object, now: u64) {
         thread.remember(activity::OTHER, now - length);
     }
     (thread.is_fresh, thread.asked_ns) = (!by_timer, 0);
-    (thread.woken_ns, thread.totals_when_woken) = (now, thread.totals);
+    thread.woken_ns = now;
+    words::copy(&thread.totals, &mut thread.totals_when_woken);
 }
 
 /// An interrupt wakes threads too, in the name of whichever task it met. That task is seldom in a call that wakes.
@@ -204,11 +223,12 @@ fn is_woken_by_service(waker: Object, task: Object) -> bool {
 
 #[inline(always)]
 fn set_in_timer(flag: u32) -> i32 {
-    if let Some(own) = IN_TIMER.get_ptr_mut(0) {
-        // SAFETY: the flag is this CPU's own.
-        unsafe { *own = flag };
-    }
-    0
+    metered(|| {
+        if let Some(own) = IN_TIMER.get_ptr_mut(0) {
+            // SAFETY: the flag is this CPU's own.
+            unsafe { *own = flag };
+        }
+    })
 }
 
 #[btf_tracepoint(function = "hrtimer_expire_entry")]

@@ -10,10 +10,12 @@ use narrows_agent_ebpf::{
 };
 
 use crate::{
+    control::follows_threads,
     emit,
     kernel::{Object, now_ns},
-    socket::{Socket, follows_threads},
+    socket::Socket,
     thread::{ACTIVITY_BITS, HISTORY, Micros, ROUND, Thread, micros},
+    words,
 };
 
 /// A shorter pause between two writes of one reply is not worth an event.
@@ -86,7 +88,7 @@ fn report_unread(socket: &mut Socket, thread: &Thread, at_work: bool, now: u64) 
         |time: &mut ThreadTime, header| {
             time.header = header;
             let mut until = now;
-            time.micros = Micros::default();
+            words::clear(&mut time.micros);
             if arrived <= thread.woken_ns {
                 until = thread.woken_ns;
                 since_woken(thread, &mut time.micros);
@@ -200,7 +202,7 @@ fn report_work(socket: &mut Socket, thread: &Thread, now: u64) {
         now,
         |time: &mut ThreadTime, header| {
             time.header = header;
-            time.micros = Micros::default();
+            words::clear(&mut time.micros);
             // It has neither slept nor called out, so it answers within one round of its loop.
             let is_one_round = others < ROUND && thread.woken_ns <= began && !has_answer;
             if is_reader && (others == 0 || is_one_round) {

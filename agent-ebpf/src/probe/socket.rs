@@ -4,34 +4,22 @@ use core::{ops::Range, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_SK_STORAGE},
-    btf_maps::Array,
     helpers::bpf_sk_storage_get,
     macros::btf_map,
 };
 use narrows_agent_ebpf::{
-    control::{KEPT_FOR_PARENT, MAX_SERVER_PORTS, Settings, is_sampled, mix},
+    control::{KEPT_FOR_PARENT, mix},
+    events::{Turn, seen},
     layout::Field,
 };
 
 use crate::{
-    kernel::{Object, overridden},
-    links,
+    control::{self, has_tiers},
+    kernel::{Object, now_ns},
+    light, links, open_turns,
     quiet::{Reason, Slot},
     thread::Mark,
 };
-
-#[unsafe(no_mangle)]
-static SETTINGS: Settings = Settings {
-    ring_mask: 0,
-    follows_threads: 0,
-    sees_writes: 0,
-    server_ports: [0; MAX_SERVER_PORTS],
-};
-
-/// One turn in this many is recorded. The agent changes it as load changes,
-/// and zero pauses the probe.
-#[btf_map]
-static ONE_IN: Array<u32, 1> = Array::new();
 
 /// A connection's first turns are sampled together, since only together do they show which are
 /// set-up and how long its first RPC took. This many hold the longest handshake and that RPC.
@@ -69,8 +57,37 @@ static SOCKETS: InheritedStorage = InheritedStorage {
 /// outcome is a repeated description or a missed hint.
 #[repr(C)]
 pub struct Socket {
+    // The light tier touches only the fields down to `light`.
     pub cookie: u64,
     pub described_ns: u64,
+    /// How much of the server's stream the latest request had seen.
+    pub request_ack: u32,
+    pub turn: u32,
+    pub owner_pid: u32,
+    /// The epochs in which a packet was last seen, and in which `weight` was chosen.
+    pub light_epoch: u32,
+    pub detail_epoch: u32,
+    /// Zero while the current turn is not recorded in detail.
+    pub weight: u16,
+    pub ring: u8,
+    pub tracked: bool,
+    pub is_server: bool,
+    pub midstream: bool,
+    pub is_opening: bool,
+    pub has_asked: bool,
+    pub sends_plainly: bool,
+    pub lost_event: bool,
+    /// The current turn is detailed only because the request that it was made for is.
+    pub is_for_parent: bool,
+    /// The current turn was detailed until the tracepoints were detached.
+    pub was_cut: bool,
+    /// Where its turn's copy is, if it has one.
+    pub entry: u16,
+    pub has_entry: bool,
+    /// The fast path has had the turn since the slow one last ran.
+    pub is_fast: bool,
+    pub turns_until_plain: u8,
+    pub light: Turn,
     pub wrote_ns: u64,
     pub sent_ns: u64,
     /// When a server last got some of a sampled request, and when a client last sent some of any.
@@ -83,31 +100,17 @@ pub struct Socket {
     /// The end of the data handed to the qdisc, and of that which has left it.
     pub sent_seq: u32,
     pub wire_seq: u32,
-    /// How much of the server's stream the latest request had seen.
-    pub request_ack: u32,
-    pub turn: u32,
-    pub owner_pid: u32,
-    /// cake's count of the times that it held to its rate, and when that last rose.
-    pub overlimits: u32,
+    /// When cake's count of the times that it held to its rate last rose, and that count.
     pub overlimit_ns: u64,
+    pub overlimits: u32,
     /// Non-zero when segments leave encrypted.
     pub encrypted_mss: u16,
-    /// Zero while the current turn is not sampled.
-    pub weight: u16,
-    pub ring: u8,
-    pub tracked: bool,
     /// Set on a listener, and so on the sockets that it accepts from then on.
     pub from_listener: bool,
-    pub is_server: bool,
     pub role_guessed: bool,
-    pub midstream: bool,
-    pub is_opening: bool,
-    pub has_asked: bool,
-    pub sends_plainly: bool,
     pub has_qdisc: bool,
     /// Its qdisc plays a network, and so is part of the path.
     pub is_emulated: bool,
-    pub lost_event: bool,
     pub has_shared_thread: bool,
 }
 
@@ -124,10 +127,81 @@ impl Socket {
     fn storage<'a>(sock: Object, flags: u64) -> Option<&'a mut Self> {
         let map = ptr::from_ref(&SOCKETS).cast_mut().cast();
         // SAFETY: the storage is zeroed when made, and outlives the program's run.
-        unsafe {
+        let socket = unsafe {
             bpf_sk_storage_get(map, sock.as_ptr(), ptr::null_mut(), flags)
                 .cast::<Self>()
-                .as_mut()
+                .as_mut()?
+        };
+        if socket.has_stale_detail() {
+            (socket.weight, socket.was_cut) = (0, true);
+        }
+        Some(socket)
+    }
+
+    #[inline(always)]
+    fn has_stale_detail(&self) -> bool {
+        has_tiers() && self.weight != 0 && self.detail_epoch != control::detail_epoch()
+    }
+
+    /// Allows for the fast path, for a sweep, and for a gap in which the packet hooks were detached.
+    #[inline(always)]
+    pub fn catch_up(&mut self, tcp: Object) {
+        let is_lost = self.has_entry && open_turns::take_back(self);
+        let epoch = control::current().map_or(0, |control| control.light_epoch);
+        if self.light_epoch != epoch || is_lost {
+            self.light_epoch = epoch;
+            light::resume(self, tcp);
+        }
+    }
+
+    #[inline(always)]
+    pub fn server_port(&self, tcp: Object) -> u16 {
+        match self.is_server {
+            true => tcp.get(Field::LocalPort),
+            false => u16::from_be(tcp.get(Field::RemotePort)),
+        }
+    }
+
+    /// Where the client's stream and the server's stand, as this end knows.
+    #[inline(always)]
+    pub fn stream_ends(&self, tcp: Object) -> (u32, u32) {
+        let (sent, received) = (tcp.get(Field::SndNxt), tcp.get(Field::RcvNxt));
+        if self.is_server {
+            (received, sent)
+        } else {
+            (sent, received)
+        }
+    }
+
+    /// Decides whether the turn whose request starts here is recorded in detail.
+    #[inline(always)]
+    fn choose(&mut self, tcp: Object, request_seq: u32, now: u64) {
+        self.is_for_parent = false;
+        self.set_weight(control::detail_weight(
+            request_seq,
+            self.server_port(tcp),
+            now,
+        ));
+    }
+
+    #[inline(always)]
+    pub fn keep_for_parent(&mut self) {
+        self.is_for_parent = true;
+        // A counted turn stands for itself in either tier.
+        self.set_weight(match self.light.weight {
+            0 => KEPT_FOR_PARENT,
+            weight => weight as u16,
+        });
+    }
+
+    #[inline(always)]
+    fn set_weight(&mut self, weight: u16) {
+        self.weight = weight;
+        if weight != 0 && self.detail_epoch != control::detail_epoch() {
+            self.detail_epoch = control::detail_epoch();
+            // The agent forgot the last parent when the tracepoints were detached.
+            self.reported_parent = 0;
+            self.mark.thread = 0;
         }
     }
 
@@ -164,7 +238,7 @@ impl Socket {
         // An accepted socket keeps its listener's backlog, and others have none.
         // A listener may ask for none too, so the second reading is a guess.
         let accepted = origin == Origin::Accepted || tcp.get::<u32>(Field::ListenBacklog) != 0;
-        let named = named_role(tcp);
+        let named = control::named_role(tcp);
         self.is_server = named.unwrap_or(accepted);
         self.midstream = origin == Origin::AlreadyOpen;
         self.role_guessed = self.midstream && !accepted && named.is_none();
@@ -174,14 +248,24 @@ impl Socket {
         let received: u32 = tcp.get(Field::RcvNxt);
         self.sent_seq = sent;
         self.wire_seq = sent;
-        self.ring = (mix(sent) & overridden(&SETTINGS.ring_mask)) as u8;
+        self.ring = (mix(sent) & control::ring_mask()) as u8;
         self.cookie = 0;
         self.described_ns = 0;
         (self.parent, self.reported_parent) = (0, 0);
         self.turn = 0;
         (self.is_opening, self.has_asked) = (!self.midstream, false);
         self.align_with(tcp);
-        self.weight = weight_of(if self.is_server { received } else { sent });
+        let request_seq = if self.is_server { received } else { sent };
+        let now = if has_tiers() { now_ns() } else { 0 };
+        if has_tiers() {
+            self.light_epoch = control::current().map_or(0, |control| control.light_epoch);
+            (self.light.seen, self.light.ended_ns, self.light.connect_us) = (0, 0, 0);
+            let response_seq = self.stream_ends(tcp).1;
+            light::open(&mut self.light, (request_seq, response_seq), now);
+            self.light.seen = connecting * seen::CONNECTING;
+            self.was_cut = false;
+        }
+        self.choose(tcp, request_seq, now);
         if self.is_server {
             links::serve(self, received);
         }
@@ -201,20 +285,32 @@ impl Socket {
         };
     }
 
-    /// `len` new request bytes start at `request_seq` and acknowledge `ack`. They
-    /// open a turn when the client has seen a reply since its last request. Says whether they begin a request.
+    /// Whether new request bytes that acknowledge `ack` begin a request: the first, or one after a reply.
     #[inline(always)]
-    pub fn saw_request(&mut self, request_seq: u32, ack: u32, len: u32) -> bool {
-        let is_new = ack != self.request_ack || !self.has_asked;
+    pub fn is_new_request(&self, ack: u32) -> bool {
+        ack != self.request_ack || !self.has_asked
+    }
+
+    /// A request begins with `len` bytes at `request_seq`.
+    #[inline(always)]
+    pub fn begin_request(
+        &mut self,
+        tcp: Object,
+        (request_seq, ack, len): (u32, u32, u32),
+        now: u64,
+    ) {
+        self.was_cut = false;
         if ack != self.request_ack {
             self.request_ack = ack;
             self.turn = self.turn.wrapping_add(1);
-            self.mark.thread = 0;
+            if self.weight != 0 {
+                self.mark.thread = 0;
+            }
             if !self.is_opening || self.turn > OPENING_TURNS {
                 self.is_opening = false;
-                self.weight = weight_of(request_seq);
-            } else if self.weight == KEPT_FOR_PARENT {
-                self.weight = 0;
+                self.choose(tcp, request_seq, now);
+            } else if self.is_for_parent {
+                (self.weight, self.is_for_parent) = (0, false);
             }
         }
         if !self.has_asked {
@@ -222,7 +318,6 @@ impl Socket {
             // After a greeting, a request for TLS may be of any size.
             self.is_opening &= self.turn != 0 || !PLAINLY_AN_RPC.contains(&len);
         }
-        is_new
     }
 
     /// Stops waiting for exits from a qdisc that has gone, or is now part of the path.
@@ -234,41 +329,4 @@ impl Socket {
             (self.wire_seq, self.has_qdisc) = (acked, false);
         }
     }
-}
-
-#[inline(always)]
-pub fn follows_threads() -> bool {
-    overridden(&SETTINGS.follows_threads) != 0
-}
-
-#[inline(always)]
-pub fn sees_writes() -> bool {
-    overridden(&SETTINGS.sees_writes) != 0
-}
-
-/// How many turns the one whose request starts here stands for. Zero if it is not sampled.
-#[inline(always)]
-pub fn weight_of(request_seq: u32) -> u16 {
-    let one_in = ONE_IN.get(0).copied().unwrap_or(0);
-    if is_sampled(request_seq, one_in) {
-        one_in as u16
-    } else {
-        0
-    }
-}
-
-/// Whether the socket is a server's, if the operator named either of its ports.
-#[inline(always)]
-fn named_role(tcp: Object) -> Option<bool> {
-    let local: u16 = tcp.get(Field::LocalPort);
-    let remote = u16::from_be(tcp.get(Field::RemotePort));
-    for port in &SETTINGS.server_ports {
-        match overridden(port) {
-            0 => break,
-            port if port == local => return Some(true),
-            port if port == remote => return Some(false),
-            _ => {}
-        }
-    }
-    None
 }

@@ -7,7 +7,11 @@
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use narrows_agent_ebpf::{events::Note, layout::Field, threads::activity};
 
-use crate::kernel::Object;
+use crate::{
+    control,
+    kernel::{Object, now_ns},
+    words,
+};
 
 const SLOTS: usize = 4_096;
 
@@ -43,6 +47,8 @@ pub mod state {
 #[repr(C)]
 pub struct Thread {
     pub id: u32,
+    /// The account holds only while the tracepoints have stayed attached.
+    pub epoch: u32,
     pub state: u8,
     /// The kind of the system call that it last slept in.
     pub call_kind: u8,
@@ -116,7 +122,20 @@ impl Thread {
     #[inline(always)]
     pub fn of<'a>(task: Object) -> Option<&'a mut Self> {
         let id: u32 = task.get(Field::TaskId);
-        Self::slot(id).filter(|thread| thread.id == id && id != 0)
+        Self::slot(id)
+            .filter(|thread| thread.id == id && id != 0 && thread.epoch == control::detail_epoch())
+    }
+
+    /// The same for a task that is being woken. One that was followed before a gap is followed again from here.
+    #[inline(always)]
+    pub fn of_woken<'a>(task: Object) -> Option<&'a mut Self> {
+        let id: u32 = task.get(Field::TaskId);
+        let thread = Self::slot(id).filter(|thread| thread.id == id && id != 0)?;
+        if thread.epoch != control::detail_epoch() {
+            thread.restart(id, now_ns());
+            (thread.state, thread.call_kind) = (state::ASLEEP, 0);
+        }
+        Some(thread)
     }
 
     /// Starts to follow the running task, unless it is followed already.
@@ -124,7 +143,7 @@ impl Thread {
     pub fn follow<'a>(task: Object, now: u64) -> Option<&'a mut Self> {
         let id: u32 = task.get(Field::TaskId);
         let thread = Self::slot(id)?;
-        if thread.id != id {
+        if thread.id != id || thread.epoch != control::detail_epoch() {
             thread.restart(id, now);
         }
         Some(thread)
@@ -132,13 +151,18 @@ impl Thread {
 
     #[inline(never)]
     fn restart(&mut self, id: u32, now: u64) {
+        // How a thread serves its requests outlasts a gap.
+        if self.id != id {
+            (self.shared_for, self.doubt) = (0, 0);
+        }
         (self.id, self.state, self.is_reclaiming) = (id, state::RUNNING, false);
+        self.epoch = control::detail_epoch();
         (self.since_ns, self.woken_ns) = (now, now);
         (self.awaited_ns, self.nudged_ns) = (0, 0);
         (self.timed_out_ns, self.slept_ns) = (0, 0);
         (self.serving, self.asked_ns, self.client_port) = (0, 0, 0);
-        (self.shared_for, self.doubt, self.parent) = (0, 0, 0);
-        self.totals_when_woken = self.totals;
+        self.parent = 0;
+        words::copy(&self.totals, &mut self.totals_when_woken);
         // Whoever had the slot before is as good as idle from the start of time.
         self.newest = self.newest.wrapping_add(1);
         self.history[self.newest as usize % HISTORY] = activity::OTHER as u64;

@@ -146,12 +146,12 @@ pub struct WatchOptions {
     #[arg(long = "server-port", value_name = "PORT", value_delimiter = ',')]
     pub server_ports: Vec<NonZeroU16>,
 
-    /// Record one RPC in N, or with `auto` as many as the CPU budget allows
+    /// Record one RPC in N, or with `auto` count them all and record as many in detail as the CPU budget allows
     #[arg(long, value_name = "auto|N", default_value = "auto")]
     pub sample: Sample,
 
-    /// What `--sample auto` may spend on recording, in percent of one core
-    #[arg(long, value_name = "PERCENT", default_value = "0.5", value_parser = percent)]
+    /// What `--sample auto` may cost, hooks included, in percent of the CPU that the host is using, or of one core if that is more
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percent)]
     pub cpu_budget: f64,
 
     /// Leave out the scheduler's hooks. Time inside a server then has the cause `unknown`
@@ -166,7 +166,7 @@ pub struct WatchOptions {
     #[arg(long, value_name = "N")]
     pub rings: Option<usize>,
 
-    /// The size of each ring, rounded up to a power of two [default: 8 MiB in all, and at least 2 MiB each]
+    /// The size of each ring, rounded up to a power of two [default: 4 MiB in all, or 8 with --sample N, and at least 2 MiB each]
     #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
     pub ring_kib: Option<u32>,
 

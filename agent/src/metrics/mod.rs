@@ -20,7 +20,7 @@ use self::{
     http::Site,
     services::Services,
 };
-use crate::{cli::MetricsOptions, clock, status::Status};
+use crate::{cli::MetricsOptions, clock, status::Status, tiers::Standing};
 
 /// The recorder publishes twice a second. After this long it is stuck.
 const STUCK: Duration = Duration::from_secs(10);
@@ -101,7 +101,11 @@ impl State {
     fn expose(&self) -> String {
         let mut page = Exposition::default();
         self.services.expose(&mut page);
-        for (name, value, help) in self.own_figures() {
+        for (name, value, help) in self
+            .own_figures()
+            .into_iter()
+            .chain(self.status.tiers.into_iter().flat_map(cost_figures))
+        {
             let kind = if name.ends_with("_total") {
                 Type::Counter
             } else {
@@ -134,7 +138,7 @@ impl State {
             ("healthy", f64::from(self.trouble().is_none()), "1 while /healthz answers 200."),
             ("cpu_seconds_total", clock::cpu_used().as_secs_f64(), "The agent's CPU time. The probe's is charged to the processes that it watches."),
             ("resident_bytes", resident_bytes().unwrap_or(f64::NAN), "The agent's resident memory, with its rings."),
-            ("sample_one_in", status.one_in.into(), "One RPC in this many is being recorded."),
+            ("sample_one_in", status.one_in.into(), "One RPC in this many is being recorded in detail."),
             ("rows_total", status.rows as f64, "Rows made."),
             ("events_total", status.events as f64, "Events taken from the probe."),
             ("connections", status.connections as f64, "Connections being followed."),
@@ -145,6 +149,17 @@ impl State {
             ("crowded_service_rows_total", self.services.crowded_rows() as f64, "Rows counted as (other), past --max-services."),
         ]
     }
+}
+
+#[rustfmt::skip]
+fn cost_figures(tiers: Standing) -> [(&'static str, f64, &'static str); 5] {
+    [
+        ("tier", tiers.tier.into(), "1 while every RPC is detailed, 2 while every RPC is counted and timed, and 3 while counts are estimates."),
+        ("counted_one_in", tiers.counted_one_in.into(), "One RPC in this many is being counted and timed."),
+        ("cost_seconds_total", tiers.totals.cost, "The CPU time of the agent and of every hook."),
+        ("budget_seconds_total", tiers.totals.budget, "What --cpu-budget allowed of that."),
+        ("load_seconds_total", tiers.totals.load, "The CPU time of all else on the host."),
+    ]
 }
 
 fn resident_bytes() -> Option<f64> {

@@ -74,6 +74,18 @@ const HOOKS: [Hook; 12] = [
     hook("narrows_cgroup_reclaim", "mm_vmscan_memcg_reclaim_begin", Group::CgroupReclaim),
 ];
 
+impl Hook {
+    /// The light tier needs it, beside the packet hooks.
+    pub fn is_light(&self) -> bool {
+        self.tracepoint == "inet_sock_set_state"
+    }
+
+    /// It runs too seldom to be worth detaching.
+    pub fn is_rare(&self) -> bool {
+        matches!(self.group, Group::Reclaim | Group::CgroupReclaim)
+    }
+}
+
 impl fmt::Display for Hook {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cost = self.group.cost_of_absence();

@@ -3,44 +3,60 @@
 //! Every attachment is a BPF link held by this process, so the kernel removes
 //! it however the process ends.
 
+mod attacher;
 mod btf;
 mod calls;
 mod clues;
+mod counts;
+mod hooks;
+mod mapped;
+mod open_turns;
 mod split_btf;
+mod syscall;
+mod timing;
 mod translate;
 
-use std::{fs::File, path::PathBuf, thread};
+use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::{
-    Ebpf, EbpfLoader,
-    maps::{Array, Map, MapData, PerCpuArray, RingBuf},
-    programs::{
-        BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType, Program, ProgramError,
-    },
+    Ebpf, EbpfLoader, Pod,
+    maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf},
+    programs::{BtfTracePoint, CgroupSkb, ProgramError},
 };
 use aya_log::EbpfLogger;
-use narrows_agent_ebpf::control::{KEPT_FOR_PARENT, Loss, MAX_RINGS, MAX_SERVER_PORTS, Settings};
+use narrows_agent_ebpf::control::{
+    Control, Loss, MAX_RINGS, MAX_SERVER_PORTS, Meter, Settings, TIME_ONE_RUN_IN,
+};
 use narrows_telemetry::units::Instant;
 
-use self::btf::Group;
+use self::{
+    btf::Group,
+    counts::Counters,
+    hooks::{Hooks, packet_hooks, program},
+    open_turns::OpenTurns,
+};
 pub use self::{
     btf::{BTF_PATH, KernelTypes},
+    open_turns::Sweep,
     translate::Report,
 };
-use crate::{cli::WatchOptions, owners::Owners};
+use crate::{
+    cli::{Sample, WatchOptions},
+    owners::Owners,
+};
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probe/narrows.bpf.o");
 
-const PACKET_HOOKS: [(&str, CgroupSkbAttachType); 2] = [
-    ("narrows_ingress", CgroupSkbAttachType::Ingress),
-    ("narrows_egress", CgroupSkbAttachType::Egress),
-];
+/// What the kernel spends on calling a hook, which the probe cannot time from inside. From `cargo xtask bench agent`.
+const CALL_NS: u64 = 40;
 
 /// A ring has one lock, which about this many busy cores can share.
 const CORES_PER_RING: usize = 4;
-const TOTAL_RING_KIB: u32 = 8 << 10;
+
+/// Without tiers, and with them.
+const TOTAL_RING_KIB: [u32; 2] = [8 << 10, 4 << 10];
 const MIN_RING_KIB: u32 = 2 << 10;
 
 /// A verifier log runs to thousands of lines, and ends with the reason.
@@ -51,6 +67,7 @@ pub struct Options {
     ring_bytes: u32,
     server_ports: [u16; MAX_SERVER_PORTS],
     follows_threads: bool,
+    has_tiers: bool,
 }
 
 impl Options {
@@ -66,9 +83,11 @@ impl Options {
             rings.is_power_of_two() && rings <= MAX_RINGS,
             "--rings must be 1, 2, 4 or 8"
         );
+        let has_tiers = options.sample == Sample::Auto;
+        let total_kib = TOTAL_RING_KIB[usize::from(has_tiers)];
         let ring_kib = options
             .ring_kib
-            .unwrap_or((TOTAL_RING_KIB / rings as u32).max(MIN_RING_KIB));
+            .unwrap_or((total_kib / rings as u32).max(MIN_RING_KIB));
         ensure!(
             options.server_ports.len() <= MAX_SERVER_PORTS,
             "--server-port takes at most {MAX_SERVER_PORTS} ports"
@@ -82,6 +101,7 @@ impl Options {
             ring_bytes: ring_kib.next_power_of_two() << 10,
             server_ports,
             follows_threads: !options.no_scheduler,
+            has_tiers,
         })
     }
 
@@ -92,6 +112,7 @@ impl Options {
             ring_bytes: 4 << 10,
             server_ports: [0; MAX_SERVER_PORTS],
             follows_threads: true,
+            has_tiers: true,
         }
     }
 }
@@ -104,17 +125,49 @@ pub struct Losses {
     pub unparsed: u64,
 }
 
+/// Lets aya copy one of the probe's structures.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Plain<T>(T);
+
+// SAFETY: bytemuck's trait promises the same.
+unsafe impl<T: bytemuck::Pod> Pod for Plain<T> {}
+
+/// What the light tier keeps in the kernel.
+pub struct Light {
+    pub turns: OpenTurns,
+    pub counters: Counters,
+}
+
+impl Light {
+    fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        let (Map::Array(copies), Map::Array(fast)) =
+            (take_map(ebpf, "OPEN_TURNS")?, take_map(ebpf, "FAST_TURNS")?)
+        else {
+            bail!("the probe's open turns are not in arrays");
+        };
+        Ok(Self {
+            turns: OpenTurns::map(&copies, &fast)?,
+            counters: Counters::new(take_map(ebpf, "COUNTS")?.try_into()?)?,
+        })
+    }
+}
+
 pub struct Probe {
-    ebpf: Ebpf,
-    tracepoint_programs: Vec<&'static str>,
+    pub hooks: Hooks,
+    /// Only with tiers.
+    pub light: Option<Light>,
     rings: Vec<RingBuf<MapData>>,
-    one_in: Array<MapData, u32>,
+    control: Array<MapData, Plain<Control>>,
+    thinned: HashMap<MapData, u16, u32>,
+    thinned_ports: Vec<u16>,
+    meter: PerCpuArray<MapData, Plain<Meter>>,
     losses: PerCpuArray<MapData, u64>,
     logger: EbpfLogger<&'static dyn log::Log>,
 }
 
 impl Probe {
-    /// Has the kernel verify every program. Nothing runs until [`Self::attach`].
+    /// Has the kernel verify every program. Nothing runs until its hooks are attached.
     pub fn load(types: &KernelTypes, options: &Options) -> Result<Self> {
         let hooks = || types.hooks(options.follows_threads);
         let has = |group: Group| u16::from(hooks().any(|hook| hook.group == group));
@@ -124,6 +177,7 @@ impl Probe {
             sees_writes: has(Group::Writes),
             ring_mask: options.rings as u32 - 1,
             server_ports: options.server_ports,
+            has_tiers: options.has_tiers.into(),
         };
         let ring_names: Vec<String> = (0..options.rings)
             .map(|index| format!("RING_{index}"))
@@ -137,11 +191,16 @@ impl Probe {
         for name in &ring_names {
             loader.map_max_entries(name, options.ring_bytes);
         }
+        if !options.has_tiers {
+            for name in ["OPEN_TURNS", "FAST_TURNS", "COUNTS"] {
+                loader.map_max_entries(name, 1);
+            }
+        }
         let mut ebpf = loader.load(OBJECT).context(
             "the kernel refused the probe's maps; in a container or under lockdown, BPF may be denied even to root",
         )?;
 
-        for (name, _) in PACKET_HOOKS {
+        for (name, _) in packet_hooks(options.has_tiers) {
             let program: &mut CgroupSkb = program(&mut ebpf, name)?.try_into()?;
             program.load().map_err(|error| refusal(name, error))?;
         }
@@ -152,45 +211,59 @@ impl Probe {
                 .map_err(|error| refusal(hook.program, error))?;
         }
 
+        let light = options
+            .has_tiers
+            .then(|| Light::take(&mut ebpf))
+            .transpose()?;
         let rings = ring_names
             .iter()
             .map(|name| Ok(take_map(&mut ebpf, name)?.try_into()?));
         Ok(Self {
-            tracepoint_programs: hooks().map(|hook| hook.program).collect(),
             rings: rings.collect::<Result<_>>()?,
-            one_in: take_map(&mut ebpf, "ONE_IN")?.try_into()?,
+            control: take_map(&mut ebpf, "CONTROL")?.try_into()?,
+            thinned: take_map(&mut ebpf, "THINNED")?.try_into()?,
+            thinned_ports: Vec::new(),
+            meter: take_map(&mut ebpf, "METER")?.try_into()?,
             losses: take_map(&mut ebpf, "LOSSES")?.try_into()?,
             logger: EbpfLogger::init(&mut ebpf)?,
-            ebpf,
+            hooks: Hooks::new(ebpf, hooks().collect(), options.has_tiers),
+            light,
         })
     }
 
-    /// Tracepoints go first, so that no socket is marked before they can see it.
-    pub fn attach(&mut self, cgroups: &[PathBuf]) -> Result<()> {
-        for name in &self.tracepoint_programs {
-            let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
-            program
-                .attach()
-                .with_context(|| format!("cannot attach {name}"))?;
-        }
-        for cgroup in cgroups {
-            let cannot_attach = || format!("cannot attach to the cgroup {}", cgroup.display());
-            let folder = File::open(cgroup).with_context(cannot_attach)?;
-            for (name, direction) in PACKET_HOOKS {
-                let program: &mut CgroupSkb = program(&mut self.ebpf, name)?.try_into()?;
-                // As a link, this mode leaves other programs on the cgroup in place.
-                program
-                    .attach(&folder, direction, CgroupAttachMode::Single)
-                    .with_context(cannot_attach)?;
-            }
-        }
-        Ok(())
+    pub fn set_control(&mut self, control: Control) -> Result<()> {
+        self.control
+            .set(0, Plain(control), 0)
+            .context("cannot tell the probe what to record")
     }
 
-    pub fn set_one_in(&mut self, one_in: u16) -> Result<()> {
-        self.one_in
-            .set(0, u32::from(one_in.min(KEPT_FOR_PARENT - 1)), 0)
-            .context("cannot set the sampling rate")
+    /// For each of these servers' ports, one turn in so many is detailed.
+    pub fn set_thinned(&mut self, ports: &[(u16, u32)]) -> Result<()> {
+        let earlier = std::mem::replace(
+            &mut self.thinned_ports,
+            ports.iter().map(|&(port, _)| port).collect(),
+        );
+        for port in earlier
+            .iter()
+            .filter(|port| !self.thinned_ports.contains(port))
+        {
+            self.thinned.remove(port)?;
+        }
+        let set = |&(port, one_in): &(u16, u32)| self.thinned.insert(port, one_in, 0);
+        ports
+            .iter()
+            .try_for_each(set)
+            .context("cannot set the sampling rates")
+    }
+
+    /// The CPU seconds of all runs so far, by [`Work`](narrows_agent_ebpf::control::Work).
+    pub fn cpu_used(&self) -> Result<[f64; 3]> {
+        let meters = self.meter.get(&0, 0)?;
+        Ok(std::array::from_fn(|work| {
+            let timed = meters.iter().map(|meter| meter.0.timed[work]);
+            let nanos: u64 = timed.map(|[runs, nanos]| nanos + CALL_NS * runs).sum();
+            (TIME_ONE_RUN_IN * nanos) as f64 / 1e9
+        }))
     }
 
     pub fn ring_count(&self) -> usize {
@@ -222,11 +295,6 @@ impl Probe {
     pub fn flush_log(&mut self) {
         self.logger.flush();
     }
-}
-
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
-    ebpf.program_mut(name)
-        .with_context(|| format!("the probe has no program {name}"))
 }
 
 fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {

@@ -8,6 +8,7 @@ use narrows_agent_ebpf::{
     events::{self, Header, TcpState, kind, tcp_state},
 };
 use narrows_telemetry::{
+    assembler::Timing,
     clue::Clue,
     event::{
         Endpoints, Event, EventKind, KernelName, Qdisc, Sampling, Segment, SocketState, TcpFlags,
@@ -17,7 +18,7 @@ use narrows_telemetry::{
     units::{Instant, Seq, Span},
 };
 
-use super::clues;
+use super::{clues, timing};
 use crate::owners::Owners;
 
 /// Constants of the kernel's `include/net/tcp.h` and `uapi/linux/tcp.h`.
@@ -33,6 +34,7 @@ pub enum Report<'a> {
     Event(&'a Event<'a>),
     /// With its connection.
     Clue(u64, Clue<'a>),
+    Timing(&'a Timing),
 }
 
 /// Hands `observe` the events and clues in one record, and gives its time.
@@ -42,6 +44,10 @@ pub fn record(
     mut observe: impl FnMut(Report<'_>),
 ) -> Option<Instant> {
     let header: &Header = view(bytes)?;
+    if header.kind == kind::TIMED {
+        observe(Report::Timing(&timing::timing(view(bytes)?)));
+        return Some(Instant(header.time_ns));
+    }
     find_clue(bytes, header, |clue| {
         observe(Report::Clue(header.socket, clue))
     });

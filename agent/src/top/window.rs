@@ -10,7 +10,7 @@ use narrows_telemetry::{
     cause::Cause,
     digest::{OTHER, TDigest},
     event::{Endpoints, Owner},
-    record::{Record, Role},
+    record::{Record, Role, Tier},
     support::Support,
 };
 
@@ -18,6 +18,8 @@ use crate::{cli::Grouping, source::Sink};
 
 /// Past this many keys in an interval, new peers are merged. Past twice it, so are processes.
 const MAX_KEYS: usize = 1_000;
+
+const OCTAVES: usize = 32;
 
 /// `None` is every value that has no line of its own.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -36,6 +38,9 @@ struct Sums {
     bytes: f64,
     budget_us: [f64; Constraint::COUNT],
     cause_us: [f64; Cause::COUNT],
+    /// The time of light rows by their latency's power of two, and the highest such power of a detailed row.
+    light_us: [f64; OCTAVES],
+    slowest_detailed: Option<usize>,
     latency_us: TDigest,
     support: Support,
     waiting: f64,
@@ -48,11 +53,37 @@ impl Sums {
         self.bytes += other.bytes;
         self.support += other.support;
         self.waiting += other.waiting;
-        let sums = self.budget_us.iter_mut().chain(&mut self.cause_us);
-        for (sum, part) in sums.zip(other.budget_us.iter().chain(&other.cause_us)) {
+        self.slowest_detailed = self.slowest_detailed.max(other.slowest_detailed);
+        let sums = self
+            .budget_us
+            .iter_mut()
+            .chain(&mut self.cause_us)
+            .chain(&mut self.light_us);
+        for (sum, part) in sums.zip(
+            other
+                .budget_us
+                .iter()
+                .chain(&other.cause_us)
+                .chain(&other.light_us),
+        ) {
             *sum += part;
         }
         self.latency_us.merge(&other.latency_us);
+    }
+
+    /// Detailed rows speak for the light ones that were no slower. The time of the rest is unknown.
+    fn account_for_light(&mut self) {
+        let (alike, slower) = self
+            .light_us
+            .split_at(self.slowest_detailed.map_or(0, |octave| octave + 1));
+        let scale = 1.0 + alike.iter().sum::<f64>() / self.budget_us.iter().sum::<f64>().max(1.0);
+        self.budget_us
+            .iter_mut()
+            .chain(&mut self.cause_us)
+            .for_each(|sum| *sum *= scale);
+        let unknown_us: f64 = slower.iter().sum();
+        self.budget_us[Constraint::Unknown as usize] += unknown_us;
+        self.cause_us[Cause::Unknown as usize] += unknown_us;
     }
 }
 
@@ -108,6 +139,12 @@ impl Sink for Window {
             );
             let weight = f64::from(record.weight);
             sums.bytes += weight * (record.request_bytes + record.response_bytes) as f64;
+            let octave = (record.latency_us().max(1).ilog2() as usize).min(OCTAVES - 1);
+            if record.tier == Tier::Light {
+                sums.light_us[octave] += weight * record.waits().total_us() as f64;
+                continue;
+            }
+            sums.slowest_detailed = sums.slowest_detailed.max(Some(octave));
             let parts = record
                 .waits()
                 .0
@@ -134,7 +171,7 @@ impl Sink for Window {
             let sums = sums(&mut self.current, &rpc.endpoints, rpc.owner.as_deref());
             let weight = f64::from(rpc.weight);
             sums.rpcs += weight;
-            sums.support.add(1.0, weight);
+            sums.support.add_row(weight, rpc.flags);
             if rpc.outcome.is_failure() {
                 sums.failed += weight;
             }
@@ -199,6 +236,7 @@ impl Window {
         let seconds = self.span().as_secs_f64();
         let line = |(key, mut sums): (Key, Sums)| {
             sums.latency_us.compress();
+            sums.account_for_light();
             let total_us = sums.budget_us.iter().sum::<f64>().max(1.0);
             let or_other = |name: Option<String>| name.unwrap_or_else(|| OTHER.to_owned());
             Line {

@@ -160,9 +160,11 @@ impl Sums {
             timed.extend(has_time.then_some((row, weight)));
             micros += weight * time_us;
             let is_plain = sorts.is_plain(row);
-            let recorded = digested.and_then(|rows| rows.number(row)).unwrap_or(1.0);
-            sums.support[usize::from(!is_plain)]
-                .add(if weight > 0.0 { recorded } else { 0.0 }, weight);
+            let support = &mut sums.support[usize::from(!is_plain)];
+            match digested.and_then(|rows| rows.number(row)) {
+                Some(recorded) => support.add(if weight > 0.0 { recorded } else { 0.0 }, weight),
+                None => support.add_row(weight, sorts.flags(row)),
+            }
             if !is_plain {
                 let is_multiplexed =
                     kind.text(row) == Some(Kind::Multiplexed.name()) && time_us > 0.0;

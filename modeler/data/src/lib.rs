@@ -22,6 +22,7 @@ pub mod format;
 mod ids;
 pub mod input;
 mod join;
+mod light;
 mod link;
 mod options;
 pub mod output;

@@ -17,6 +17,8 @@ pub struct ReadOptions {
     pub time: TimeRange,
     /// Makes one row of each RPC that both ends recorded.
     pub join: bool,
+    /// Moves the weight of light rows to the detailed rows that are like them.
+    pub merge_light: bool,
     /// The rows are the readings in the host records, and not RPCs.
     pub host_records: bool,
     /// The tables hold a host's metrics, so a column named like a record's may hold anything.
@@ -44,6 +46,7 @@ impl Default for ReadOptions {
             conditions: Vec::new(),
             time: TimeRange::default(),
             join: true,
+            merge_light: true,
             host_records: false,
             metrics: false,
             digests: false,

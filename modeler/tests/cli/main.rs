@@ -21,6 +21,7 @@ mod scale;
 mod services;
 mod sql;
 mod tables;
+mod tiers;
 mod traffic;
 mod whatif;
 

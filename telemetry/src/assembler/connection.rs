@@ -8,6 +8,7 @@ use super::{
     handshake::{Handshake, ListenQueue},
     incoming::Incoming,
     ledger::Ledger,
+    light::SharedService,
     opening::Opening,
     outgoing::Outgoing,
     path::{Path, Trust},
@@ -27,6 +28,14 @@ use crate::{
 /// turns that happen not to. An overlap adds this, and a clean turn takes one off.
 pub(super) const OVERLAP_SCORE: u8 = 8;
 
+/// The score after one more turn.
+pub(super) fn overlap_score(score: u8, has_overlapped: bool) -> u8 {
+    match has_overlapped {
+        true => (score + OVERLAP_SCORE).min(8 * OVERLAP_SCORE),
+        false => score.saturating_sub(1),
+    }
+}
+
 /// A response that goes on after less than this has not paused.
 const LEAST_REST: Span = Span::millis(1);
 
@@ -36,6 +45,8 @@ pub(super) struct Output {
     /// The same with their pieces put together, if anybody wants that.
     pub whole: Option<Vec<Record>>,
     pub clock_origin_ns: i64,
+    /// The detailed tier is writing its last rows.
+    pub is_cutting: bool,
     /// The last finished turn's ledger, whose buffers the next turn takes over.
     pub spare_ledger: Option<Box<Ledger>>,
 }
@@ -45,6 +56,10 @@ pub(super) struct Connection {
     pub id: u64,
     pub endpoints: Endpoints,
     pub owner: Option<Arc<Owner>>,
+    /// With tiers, where its rows may come to stand for others.
+    pub service: Option<SharedService>,
+    /// Its last row went there.
+    pub was_pooled: bool,
     pub path: Path,
     pub handshake: Handshake,
     pub opening: Opening,
@@ -68,19 +83,21 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(event: &Event<'_>, endpoints: Endpoints, path: Path, opening: Opening) -> Self {
+    pub fn new(id: u64, now: Instant, endpoints: Endpoints, path: Path, opening: Opening) -> Self {
         Self {
-            id: event.connection,
+            id,
             endpoints,
             owner: None,
+            service: None,
+            was_pooled: false,
             path,
             handshake: Handshake::default(),
             opening,
             stitcher: Stitcher::default(),
             flow: None,
             closure: Closure::default(),
-            now: event.at,
-            sampling: event.sampling,
+            now,
+            sampling: Sampling::EVERY_TURN,
             parent: None,
             dscp: None,
             is_pushed: false,

@@ -3,11 +3,12 @@
 
 use super::{
     Waiting,
-    connection::{Connection, OVERLAP_SCORE, Output},
+    connection::{Connection, OVERLAP_SCORE, Output, overlap_score},
     flow::Flow,
+    light::Written,
     rows::Ending,
     shape::{self, MAX_ALERT, Sequel},
-    turn::{HangUp, PIECE, QUIET},
+    turn::{HangUp, PIECE, QUIET, Turn},
 };
 use crate::{
     record::{Kind, Outcome, Role},
@@ -16,7 +17,7 @@ use crate::{
 
 /// A connection with nothing in progress is forgotten after this long. The
 /// probe describes a connection afresh well before that.
-const FORGET_IDLE: Span = Span::secs(120);
+pub(super) const FORGET_IDLE: Span = Span::secs(120);
 
 /// A turn with no event for this long is given up: its close was probably lost.
 const FORGET_STUCK: Span = Span::secs(15 * 60);
@@ -94,10 +95,7 @@ impl Connection {
             return handover;
         };
         turn.overlapped = (turn.overlapped || (is_cut_short && !gives_up)) && !ends_handshake;
-        self.overlap_score = match turn.overlapped {
-            true => (self.overlap_score + OVERLAP_SCORE).min(8 * OVERLAP_SCORE),
-            false => self.overlap_score.saturating_sub(1),
-        };
+        self.overlap_score = overlap_score(self.overlap_score, turn.overlapped);
         self.write_final_row(
             (request_end, boundary),
             ending,
@@ -176,6 +174,11 @@ impl Connection {
 
     /// Recording has stopped, with the connection still open.
     pub(super) fn stop(&mut self, now: Instant, output: &mut Output) {
+        self.write_as_it_stands(now, output);
+        self.write_held(false, output);
+    }
+
+    fn write_as_it_stands(&mut self, now: Instant, output: &mut Output) {
         let now = now.max(self.now);
         if self.is_connecting() {
             self.now = now;
@@ -199,7 +202,42 @@ impl Connection {
             let ends = flow.ends();
             self.write_row(ends, ending, output);
         }
-        self.write_held(false, output);
+    }
+
+    /// No more of this connection's events will come. Writes what was seen, for the light tier to go on from.
+    pub(super) fn cut(&mut self, now: Instant, output: &mut Output) -> Option<Written> {
+        if self.is_connecting() {
+            return None;
+        }
+        let is_open = self.is_in_progress(now);
+        self.write_as_it_stands(now, output);
+        self.write_opening(output);
+        let source_turn = self.sampling.turn;
+        let turn = self.turn()?;
+        Some(Written {
+            turn: source_turn,
+            row_key: (turn.number, turn.request_seq),
+            pieces: turn.piece,
+            until: turn.written_until,
+            bytes: turn.written_bytes,
+            is_open,
+            is_pooled: false,
+        })
+    }
+
+    /// Whether stopping now would cut an RPC or a handshake short.
+    pub(super) fn is_in_progress(&self, now: Instant) -> bool {
+        let Some(flow) = &self.flow else {
+            return self.is_connecting();
+        };
+        let is_open = |turn: &Turn| {
+            turn.ledger.is_some() && turn.hung_up.is_none() && turn.kind() != Kind::Stream
+        };
+        let is_setting_up = self.opening.is_in_handshake() && now - self.now < QUIET;
+        is_setting_up
+            || (flow.turn.as_ref().is_some_and(is_open)
+                && !flow.seems_complete()
+                && !self.opening.is_at_finished())
     }
 
     /// The RPC that has been waiting for over a second, if there is one.

@@ -19,19 +19,19 @@ use crate::{
 };
 
 /// A client that closes this soon after its last byte expected no answer, or is still listening.
-const AT_ONCE: Span = Span::millis(100);
+pub(super) const AT_ONCE: Span = Span::millis(100);
 
 /// The same on a port that is known to answer, where a short wait is more likely a short timeout.
-const AT_ONCE_IF_ANSWERED: Span = Span::millis(10);
+pub(super) const AT_ONCE_IF_ANSWERED: Span = Span::millis(10);
 
 /// `QUIT`, MySQL's Quit and PostgreSQL's Terminate.
-const MAX_GOODBYE: u64 = 8;
+pub(super) const MAX_GOODBYE: u64 = 8;
 
 /// One of those in a TLS record.
 const MAX_SEALED_GOODBYE: u64 = MAX_GOODBYE + MAX_ALERT - 2;
 
 /// That or HTTP/2's GOAWAY, and an alert.
-const MAX_LAST_WORDS: u64 = 128;
+pub(super) const MAX_LAST_WORDS: u64 = 128;
 
 /// Who ended the connection, and how.
 #[derive(Debug, Default)]

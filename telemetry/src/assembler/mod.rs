@@ -21,32 +21,33 @@ mod flow;
 mod handshake;
 mod incoming;
 mod ledger;
+mod light;
 mod opening;
 mod outgoing;
 mod pace;
 mod path;
+mod places;
 mod repair;
 mod rows;
 mod samples;
 mod shape;
 mod thread;
+mod tiers;
 mod turn;
 mod wait;
 
-use std::{
-    cell::Cell,
-    collections::hash_map::Entry,
-    net::{IpAddr, SocketAddr},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::hash_map::Entry, sync::Arc};
 
 use foldhash::HashMap;
 
+pub use self::light::{
+    Bucket, Counted, Counter, Detail, MAX_COUNTERS, Need, Occasion, SLOW_ROWS, Second, Timing,
+};
 use self::{
     connection::{Connection, Output},
-    opening::{Opening, Port},
-    path::{Destination, Path},
+    places::Places,
+    shape::Sequel,
+    tiers::Tiers,
 };
 use crate::{
     clue::Clue,
@@ -54,10 +55,6 @@ use crate::{
     record::Record,
     units::{Instant, Span},
 };
-
-/// Past this many peers or ports with no connection, what is known of them is forgotten. A public
-/// server meets new ones without end, and every tick looks at each.
-const MAX_IDLE_DESTINATIONS: usize = 4_096;
 
 /// What the assembler had to leave out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,8 +76,8 @@ pub struct Waiting<'a> {
 
 pub struct Assembler {
     connections: HashMap<u64, Box<Connection>>,
-    destinations: HashMap<(Option<u32>, IpAddr, IpAddr), Rc<Cell<Destination>>>,
-    ports: HashMap<(Option<u32>, SocketAddr), Rc<Cell<Port>>>,
+    places: Places,
+    tiers: Option<Tiers>,
     max_connections: usize,
     overflow: Overflow,
     output: Output,
@@ -90,8 +87,8 @@ impl Assembler {
     pub fn new(max_connections: usize) -> Self {
         Self {
             connections: HashMap::default(),
-            destinations: HashMap::default(),
-            ports: HashMap::default(),
+            places: Places::default(),
+            tiers: None,
             max_connections,
             overflow: Overflow::default(),
             output: Output::default(),
@@ -104,6 +101,17 @@ impl Assembler {
     }
 
     pub fn observe(&mut self, event: &Event<'_>) {
+        // Most events are of a detailed turn, and of no concern to the light tier.
+        let is_of_turn = !matches!(
+            event.kind,
+            EventKind::Open(_) | EventKind::Owner(_) | EventKind::Closed(_)
+        );
+        if is_of_turn && let Some(connection) = self.connections.get_mut(&event.connection) {
+            return connection.observe(event, &mut self.output);
+        }
+        if !self.observe_in_tiers(event) {
+            return;
+        }
         let has_room = self.connections.len() < self.max_connections;
         match (self.connections.entry(event.connection), event.kind) {
             (Entry::Occupied(entry), EventKind::Closed(_)) => {
@@ -111,19 +119,13 @@ impl Assembler {
             }
             (Entry::Occupied(mut entry), _) => entry.get_mut().observe(event, &mut self.output),
             (Entry::Vacant(entry), EventKind::Open(endpoints)) if has_room => {
-                let destination = self
-                    .destinations
-                    .entry(endpoints.destination())
-                    .or_default();
-                let path = Path::new(Rc::clone(destination), event.at);
-                let server = endpoints.server();
-                // Every namespace has a loopback of its own.
-                let netns = endpoints.netns.filter(|_| server.ip().is_loopback());
-                let port = self.ports.entry((netns, server));
-                let port =
-                    port.or_insert_with(|| Rc::new(Cell::new(Port::numbered(server.port()))));
-                let opening = Opening::new(Rc::clone(port), endpoints.midstream);
-                entry.insert(Box::new(Connection::new(event, *endpoints, path, opening)));
+                let (path, opening) = (
+                    self.places.path(endpoints, event.at),
+                    self.places.opening(endpoints),
+                );
+                let connection =
+                    Connection::new(event.connection, event.at, *endpoints, path, opening);
+                entry.insert(Box::new(connection)).sampling = event.sampling;
             }
             (Entry::Vacant(_), EventKind::Open(_)) => self.overflow.connections += 1,
             (Entry::Vacant(_), _) => self.overflow.events += 1,
@@ -132,6 +134,9 @@ impl Assembler {
 
     /// Takes in what the host knows of why a connection's RPC waits.
     pub fn consider(&mut self, connection: u64, clue: Clue<'_>) {
+        if self.tiers.is_some() {
+            self.begin_detail(connection, Instant::default());
+        }
         if let Some(connection) = self.connections.get_mut(&connection) {
             connection.consider(clue);
         }
@@ -142,18 +147,20 @@ impl Assembler {
     pub fn tick(&mut self, now: Instant) {
         self.connections
             .retain(|_, connection| connection.tick(now, &mut self.output));
-        let crowded = self.destinations.len() > self.connections.len() + MAX_IDLE_DESTINATIONS;
-        self.destinations.retain(|_, destination| {
-            Rc::strong_count(destination) > 1 || !(crowded || destination.get().is_stale(now))
-        });
-        if self.ports.len() > self.connections.len() + MAX_IDLE_DESTINATIONS {
-            self.ports.retain(|_, port| Rc::strong_count(port) > 1);
+        if let Some(tiers) = &mut self.tiers {
+            tiers.tick(now, &mut self.output, |id| {
+                self.connections.contains_key(id)
+            });
         }
+        self.places.tick(self.connection_count(), now);
     }
 
     /// Drops a connection, and whatever it has yet to write.
     pub fn forget(&mut self, connection: u64) {
         self.connections.remove(&connection);
+        if let Some(tiers) = &mut self.tiers {
+            tiers.connections.remove(&connection);
+        }
     }
 
     /// Some events were lost, and nothing says whose: flags every open turn.
@@ -170,6 +177,14 @@ impl Assembler {
         for (_, mut connection) in connections {
             connection.stop(now, &mut self.output);
         }
+        for (_, mut light) in self
+            .tiers
+            .iter_mut()
+            .flat_map(|tiers| tiers.connections.drain())
+        {
+            light.finish(Sequel::NothingYet, &mut self.output);
+        }
+        self.end_second();
     }
 
     /// The finished records, for the caller to drain.
@@ -190,7 +205,10 @@ impl Assembler {
 
     pub fn waiting(&self, now: Instant) -> impl Iterator<Item = Waiting<'_>> {
         let connections = self.connections.values();
-        connections.filter_map(move |connection| connection.waiting(now))
+        let light = self.tiers.iter().flat_map(move |tiers| tiers.waiting(now));
+        connections
+            .filter_map(move |connection| connection.waiting(now))
+            .chain(light)
     }
 
     pub fn overflow(&self) -> Overflow {
@@ -198,10 +216,15 @@ impl Assembler {
     }
 
     pub fn connection_count(&self) -> usize {
-        self.connections.len()
+        self.tiers
+            .as_ref()
+            .map_or(self.connections.len(), |tiers| tiers.connections.len())
     }
 
     pub fn knows(&self, connection: u64) -> bool {
-        self.connections.contains_key(&connection)
+        match &self.tiers {
+            Some(tiers) => tiers.connections.contains_key(&connection),
+            None => self.connections.contains_key(&connection),
+        }
     }
 }

@@ -123,6 +123,11 @@ impl Opening {
         }
     }
 
+    /// Goes on from what the other tier has found of the same connection.
+    pub fn take_security(&mut self, other: &Self) {
+        self.judgement.security = other.judgement.security;
+    }
+
     pub fn is_over(&self) -> bool {
         self.turns.is_none()
     }
@@ -282,6 +287,8 @@ impl Opening {
         if turns.held.is_empty() {
             turns.held_since = now;
         }
+        // A row is large, and most connections hold only one.
+        turns.held.reserve_exact(1);
         turns.held.push((index, row));
     }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     budget::{Budget, Constraint, Phase, Waits},
     cause::{Cause, Causes},
-    record::{Flags, Kind, Metrics, Outcome, Record, Role},
+    record::{Flags, Kind, Metrics, Outcome, Record, Role, Tier},
     units::{Instant, Position, Seq},
 };
 
@@ -48,7 +48,7 @@ impl Ending {
 }
 
 impl Output {
-    fn unix_us(&self, at: Instant) -> i64 {
+    pub(super) fn unix_us(&self, at: Instant) -> i64 {
         self.clock_origin_ns.saturating_add_unsigned(at.0) / 1_000
     }
 }
@@ -97,10 +97,14 @@ impl Connection {
         if has_closed {
             self.write_judged(Sequel::Close, self.now, output);
         }
+        self.write_opening(output);
+        self.end_rpc(output);
+    }
+
+    pub(super) fn write_opening(&mut self, output: &mut Output) {
         for row in self.opening.abandon() {
             self.emit(row, output);
         }
-        self.end_rpc(output);
     }
 
     /// No more pieces of the last RPC will come.
@@ -128,6 +132,21 @@ impl Connection {
     fn emit(&mut self, row: Row, output: &mut Output) {
         if row.record.is_plain() && row.record.response_bytes > 0 {
             self.opening.note_answer();
+        }
+        let is_whole = row.record.piece == 0
+            && (!row.may_continue || output.is_cutting)
+            && row.record.outcome != Outcome::Open;
+        let service = self
+            .service
+            .as_ref()
+            .filter(|service| is_whole && service.borrow().wants(&row.record));
+        self.was_pooled = service.is_some();
+        if let Some(service) = service {
+            output
+                .whole
+                .iter_mut()
+                .for_each(|whole| self.stitcher.finish(whole));
+            return service.borrow_mut().hold(row.record);
         }
         if let Some(whole) = &mut output.whole {
             self.stitcher.add(&row.record, row.may_continue, whole);
@@ -257,6 +276,7 @@ impl Connection {
             outcome: Outcome::ConnectFailed,
             flags: Flags::empty(),
             weight: self.sampling.row_weight(),
+            tier: Tier::Detailed,
             dscp: self.dscp,
             congestion_control: None,
             budget,

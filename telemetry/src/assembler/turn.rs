@@ -52,7 +52,9 @@ pub(super) struct Turn {
     pub detached: bool,
     /// `None` once written out, until more data comes.
     pub ledger: Option<Box<Ledger>>,
-    written_until: Instant,
+    pub written_until: Instant,
+    /// Of the request and of the response, in the pieces so far.
+    pub written_bytes: (u64, u64),
 }
 
 impl Turn {
@@ -84,6 +86,7 @@ impl Turn {
             detached: false,
             ledger: Some(ledger),
             written_until: start,
+            written_bytes: (0, 0),
         }
     }
 
@@ -104,6 +107,8 @@ impl Turn {
     /// The current piece has been written, and the next starts at these positions.
     pub fn advance(&mut self, (request, response): (Position, Position)) {
         self.piece += 1;
+        self.written_bytes.0 += request - self.request_start;
+        self.written_bytes.1 += response - self.response_start;
         self.request_start = self.request_start.max(request);
         self.response_start = self.response_start.max(response);
         if let Some(ledger) = &mut self.ledger {

@@ -76,6 +76,8 @@ impl Reading {
     pub const LOST: &str = "lost_";
     /// How long a cgroup has been held back by its CPU limit.
     pub const THROTTLED: &str = "cgroup_throttled_us";
+    /// How long the agent has counted only a share of RPCs, to keep its budget.
+    pub const ESTIMATED: &str = "estimated_us";
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -98,6 +98,7 @@ pub const ID: &str = "id";
 pub const PARENT: &str = "parent";
 pub const LINK: &str = "link";
 pub const PARENT_CONNECTION: &str = "parent_connection";
+pub const TIER: &str = "recording_tier";
 pub const CALLS: &str = "calls_us";
 pub const CRITICAL: &str = "critical_us";
 
@@ -198,7 +199,7 @@ impl Schema {
         self.int("latency_us", DELAY.pieces(Sum).features(&[("", 5)]).digest_features(&[(25, 60), (75, 5), (95, 65)]), "What the caller waited: the duration and, on a connection's first RPC, the connect and the set-up.", |row| Some(row.latency_us()));
         self.text("constraint", BUDGET, "The largest part of the time budget.", |row| Some(row.budget.constraint()));
         self.int("weight", IDENTITY, "How many RPCs this sampled row stands for. Zero if it was kept only for its [parent](services.md#sampling).", |row| Some(row.weight));
-        self.text("flags", IDENTITY, "Any of `midstream`, `role-guessed`, `events-lost`, `setup`, `gave-up` and `options-cut`, joined by a vertical bar.", |row| Some(row.flags));
+        self.text("flags", IDENTITY, "Any of `midstream`, `role-guessed`, `events-lost`, `setup`, `gave-up`, `options-cut` and `pooled`, joined by a vertical bar.", |row| Some(row.flags));
     }
 
     fn identity(&mut self) {
@@ -209,6 +210,7 @@ impl Schema {
         self.int("piece", IDENTITY.pieces(First), "The row's position in a turn that was written in pieces, from 0.", |row| Some(row.piece));
         self.int("request_seq", IDENTITY, "The raw sequence number of the request's first byte.", |row| Some(row.request_seq.0));
         self.int("response_seq", IDENTITY, "The raw sequence number of the response's first byte.", |row| Some(row.response_seq.0));
+        self.text(TIER, IDENTITY, "`detailed`, or `light` if it was [only timed](sampling.md). A row that is both has the tier of its longer part.", |row| Some(row.tier));
         self.add(RULES, IDENTITY, "The version of the rules that charged the row's time, from its file's header.", None);
     }
 

@@ -17,6 +17,10 @@ pub(crate) struct Stitcher {
 type Folded = (Record, u64);
 
 impl Stitcher {
+    pub fn is_empty(&self) -> bool {
+        self.rpc.is_none() && self.streams.is_none()
+    }
+
     /// Adds to `whole` what `piece` completes.
     pub fn add(&mut self, piece: &Record, may_continue: bool, whole: &mut Vec<Record>) {
         let is_endless = |streams: &Folded| streams.0.budget.duration_us() >= LONGEST_UPLOAD_US;
@@ -57,7 +61,7 @@ fn absorb((whole, longest_us): &mut Folded, (piece, its_longest_us): &Folded) {
         *longest_us = *its_longest_us;
         longest = &piece.metrics;
         whole.owner.clone_from(&piece.owner);
-        whole.evidence = piece.evidence;
+        (whole.evidence, whole.tier) = (piece.evidence, piece.tier);
         (whole.dscp, whole.congestion_control) = (piece.dscp, piece.congestion_control);
     }
     whole.metrics = Metrics::stitched(&whole.metrics, &piece.metrics, longest);

@@ -146,7 +146,11 @@ pub fn run(options: &Options) -> Result<()> {
         || !options.settings.is_empty();
     ensure!(
         !(suite.is_some() && has_file_options),
-        "the {name} takes only --out, --short, --only and --seed"
+        "the {name} takes only --out, --short, --only, --seed and --flood"
+    );
+    ensure!(
+        !options.scorecard.flood || name == "services" || name.ends_with("incidents"),
+        "--flood is for the services and the incidents"
     );
     ensure!(
         suite.is_some() || options.scorecard == scorecard::Options::default(),

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::file::{Incident, Settings};
-use crate::{counters, experiment::rows::narrows, programs, scorecard::Options};
+use crate::{counters, experiment::rows::narrows, flood, programs, scorecard::Options};
 
 const TUNED_ON: &str = include_str!("../../experiments/incidents/incidents.toml");
 const HELD_OUT: &str = include_str!("../../experiments/incidents/more-incidents.toml");
@@ -102,7 +102,7 @@ fn run_file(text: &str, options: &Options, out: &Path) -> Result<()> {
     );
     let mut scores = Vec::new();
     for incident in &incidents {
-        let score = score(incident, options.seed, &out.join(&incident.name));
+        let score = score(incident, options, &out.join(&incident.name));
         let score = score.with_context(|| format!("cannot run {}", incident.name))?;
         programs::print(&score.line())?;
         scores.push(score);
@@ -138,22 +138,27 @@ fn run_file(text: &str, options: &Options, out: &Path) -> Result<()> {
     Ok(())
 }
 
-fn score(incident: &Incident, seed: u64, folder: &Path) -> Result<Score> {
+fn score(incident: &Incident, options: &Options, folder: &Path) -> Result<Score> {
     let see = |settings: &Settings, name: &str| -> Result<Seen> {
         let folder = folder.join(name);
         fs::create_dir_all(&folder)?;
-        let seconds = stage::play(incident, &settings.over(&incident.both), seed, &folder)?;
+        let seconds = stage::play(incident, &settings.over(&incident.both), options, &folder)?;
         ensure!(!seconds.is_empty(), "the client timed no request");
         Ok(Seen {
             mean_ms: 1e3 * seconds.iter().sum::<f64>() / seconds.len() as f64,
-            model: model(&folder, "records", "model")?,
+            model: model(&folder, "records", "model", options)?,
         })
     };
     let (planted, mended) = (
         see(&incident.planted, "planted")?,
         see(&incident.mended, "mended")?,
     );
-    let alone = model(&folder.join("planted"), "records/server", "model-of-server")?;
+    let alone = model(
+        &folder.join("planted"),
+        "records/server",
+        "model-of-server",
+        options,
+    )?;
     let first = |named: &[Named]| {
         named
             .first()
@@ -176,10 +181,11 @@ fn score(incident: &Incident, seed: u64, folder: &Path) -> Result<Score> {
     })
 }
 
-fn model(folder: &Path, records: &str, name: &str) -> Result<Model> {
+fn model(folder: &Path, records: &str, name: &str, options: &Options) -> Result<Model> {
     let mut narrows = narrows()?;
     narrows
         .args(["model", records, "-o", name])
+        .args(flood::filter(options.flood))
         .current_dir(folder);
     fs::write(
         folder.join(name).with_extension("txt"),

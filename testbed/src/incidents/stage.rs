@@ -17,8 +17,10 @@ use anyhow::{Context, Result};
 use super::file::{Incident, Settings};
 use crate::{
     agent::Agent,
+    flood,
     lab::{Impairment, Lab, Limits, Link, Node},
     programs,
+    scorecard::Options,
     stack::services::postgres_programs,
 };
 
@@ -47,10 +49,10 @@ struct Stage<'a> {
 pub fn play(
     incident: &Incident,
     settings: &Settings,
-    seed: u64,
+    options: &Options,
     folder: &Path,
 ) -> Result<Vec<f64>> {
-    let stage = Stage::new(settings, seed)?;
+    let stage = Stage::new(settings, options.seed)?;
     for (name, line) in &incident.prepare {
         programs::output(&mut stage.shell(stage.node(name)?, line)?)?;
     }
@@ -72,6 +74,9 @@ pub fn play(
         )
     };
     let agents = [agent(&stage.server.near.node)?, agent(client)?];
+    if options.flood {
+        flood::start(&stage.lab, &stage.server.near.node)?;
+    }
     let printed = programs::output(&mut stage.shell(client, &incident.ask)?)?;
     agents
         .into_iter()

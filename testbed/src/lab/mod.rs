@@ -54,6 +54,11 @@ impl Lab {
         &self.hosts
     }
 
+    /// Holds what [`Self::tool`] starts.
+    pub fn tools(&self) -> &Cgroup {
+        &self.tools
+    }
+
     /// A folder that goes with the lab.
     pub fn scratch(&self) -> &Path {
         &self.premises.scratch

@@ -43,6 +43,9 @@ pub struct Options {
     /// Draw other sizes and pauses
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
+    /// For the services and the incidents: saturate the machine with requests to another port of the server
+    #[arg(long)]
+    pub flood: bool,
 }
 
 pub fn run(options: &Options, out: &Path) -> Result<()> {

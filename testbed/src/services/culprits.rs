@@ -12,7 +12,8 @@ use crate::{
         findings::Judged,
         rows::{narrows, percentile},
     },
-    programs,
+    flood, programs,
+    scorecard::Options,
     stack::{
         customers::{Answer, Customers},
         judge::claim,
@@ -73,13 +74,19 @@ struct Prediction {
     estimate: Option<f64>,
 }
 
-pub fn score(fault: &Fault, seed: u64, folder: &Path) -> Result<Score> {
-    let [first, twin, faulty] = record(fault, seed, folder)?;
+pub fn score(fault: &Fault, options: &Options, folder: &Path) -> Result<Score> {
+    let [first, twin, faulty] = record(fault, options, folder)?;
+    let filter = flood::filter(options.flood);
     let compare = |name: &str, sides: &[&Stretch]| {
         let sides = ["before", "after"].into_iter().zip(sides);
         let options =
             sides.map(|(side, stretch)| format!("--{side}={}..{}", stretch.from, stretch.until));
-        ask::<Comparison>(folder, name, "compare", &Vec::from_iter(options))
+        ask::<Comparison>(
+            folder,
+            name,
+            "compare",
+            &Vec::from_iter(options.chain(filter.clone())),
+        )
     };
     let healthy = compare("compare-healthy", &[&first, &twin])?;
     let (timed, untimed) = (
@@ -137,6 +144,7 @@ pub fn score(fault: &Fault, seed: u64, folder: &Path) -> Result<Score> {
             format!("--since={}", faulty.from),
             "--by=service".to_owned(),
         ]);
+        options.extend(filter);
         claims.extend(predictions(
             &ask(folder, "whatif", "whatif", &options)?,
             &twin,
@@ -149,12 +157,16 @@ pub fn score(fault: &Fault, seed: u64, folder: &Path) -> Result<Score> {
 }
 
 /// The last two runs have the same customers, so the first of them is the other's mended twin.
-fn record(fault: &Fault, seed: u64, folder: &Path) -> Result<[Stretch; 3]> {
+fn record(fault: &Fault, options: &Options, folder: &Path) -> Result<[Stretch; 3]> {
+    let seed = options.seed;
     fs::create_dir_all(folder)?;
     let stack = Stack::start(Shop::USUAL, 511)?;
     let customers = Customers::usual(SECONDS, 2 * seed + 1);
     customers.warm_up(&stack)?;
     let agents = stack.watch(&folder.join("records"), &[])?;
+    if options.flood {
+        flood::start(&stack.lab, &stack.worker.near.node)?;
+    }
     let run = |name: &str, customers: Customers| -> Result<Stretch> {
         let from = Timestamp::now();
         let answers = customers.run(&stack, &folder.join(name).with_extension("csv"))?;

@@ -44,7 +44,7 @@ pub fn run(options: &Options, out: &Path) -> Result<()> {
     let mut named = 0;
     for fault in &faults {
         let name = fault.name();
-        let score = culprits::score(fault, options.seed, &out.join(&name));
+        let score = culprits::score(fault, options, &out.join(&name));
         let score = score.with_context(|| format!("cannot run {name}"))?;
         named += usize::from(score.is_named);
         verdict.add(&name, &score.claims)?;

@@ -5,13 +5,15 @@ use std::{collections::BTreeMap, ops::Range};
 use narrows_telemetry::file::{HostRecord, Origin, Reading};
 use polars_core::prelude::DataFrame;
 
-use crate::table;
+use crate::{format, table};
 
 /// What a model needs of them.
 #[derive(Default)]
 pub struct HostRecords {
     /// By host, run and kind. Counts are cumulative within a run.
     losses: BTreeMap<(String, u64, String), u64>,
+    /// By host and run.
+    estimated_us: BTreeMap<(String, u64), u64>,
     /// By host and cgroup.
     throttled: BTreeMap<(String, String), Throttling>,
 }
@@ -43,6 +45,10 @@ impl HostRecords {
                     .entry((origin.host.clone(), origin.run, kind.to_owned()))
                     .or_default();
                 *count = value.max(*count);
+            } else if metric == Reading::ESTIMATED && value > 0 {
+                let run = (origin.host.clone(), origin.run);
+                let time_us = self.estimated_us.entry(run).or_default();
+                *time_us = value.max(*time_us);
             } else if metric == Reading::THROTTLED {
                 let own = self
                     .throttled
@@ -62,7 +68,7 @@ impl HostRecords {
         }
     }
 
-    pub(super) fn loss_warnings(&self) -> Vec<String> {
+    pub(super) fn warnings(&self) -> Vec<String> {
         let describe = |((host, _, kind), count): (&(String, u64, String), &u64)| {
             let (what, why) = kind.split_once('_').unwrap_or((kind, ""));
             format!(
@@ -70,7 +76,16 @@ impl HostRecords {
                 why.replace('_', " ")
             )
         };
-        self.losses.iter().map(describe).collect()
+        let estimate = |((host, _), &time_us): (&(String, u64), &u64)| {
+            format!(
+                "the agent on {host} counted RPCs in turns for {}, so counts from then are estimates: raise its --cpu-budget",
+                format::quantity("duration_us", time_us as f64)
+            )
+        };
+        let losses = self.losses.iter().map(describe);
+        losses
+            .chain(self.estimated_us.iter().map(estimate))
+            .collect()
     }
 
     /// Adds another input's throttling, for rows that are put with this one's.

@@ -117,7 +117,7 @@ pub(crate) fn read_each(paths: &[PathBuf], options: &ReadOptions, sink: Sink<'_>
             warnings: input.warnings,
         });
     }
-    input.warnings.extend(input.host_records.loss_warnings());
+    input.warnings.extend(input.host_records.warnings());
     Ok(input)
 }
 

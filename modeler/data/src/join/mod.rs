@@ -8,6 +8,7 @@ mod budget;
 mod causes;
 mod cross_traffic;
 mod pairs;
+mod pooled;
 mod residual;
 
 use narrows_telemetry::{
@@ -39,11 +40,13 @@ pub struct Joined {
 }
 
 pub fn join(mut table: DataFrame) -> DataFrame {
+    let pairs = pairs::find(&table);
+    pooled::settle_weights(&mut table, &pairs);
     let Pairs {
         servers,
         clients,
         duplicates,
-    } = pairs::find(&table);
+    } = pairs;
     if servers.is_empty() {
         table::remove_rows(&mut table, &duplicates);
         return table;

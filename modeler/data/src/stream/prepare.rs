@@ -11,17 +11,21 @@ use crate::{
     format::count,
     ids,
     join::{self, Joined},
-    link,
+    light, link,
     options::ReadOptions,
     rows::Sorts,
     services::Directory,
     stitch,
     table::{self, Cells},
+    time::TimeRange,
     upgrade,
 };
 
 /// Marks a batch's own rows among those of other batches. No table has a column without a name.
 const OWN: &str = "";
+
+/// This share of the time in light rows is worth a warning.
+const MUCH_LIGHT: f64 = 0.1;
 
 const DOUBTS: [(Flags, &str); 2] = [
     (
@@ -36,6 +40,8 @@ const DOUBTS: [(Flags, &str); 2] = [
 
 pub struct Steps<'a> {
     should_join: bool,
+    /// The time in which light rows are merged, if they are.
+    merges_light: Option<TimeRange>,
     attributes: Vec<Attributes>,
     filter: Filter<'a>,
     pub directory: Directory,
@@ -54,6 +60,8 @@ pub struct Notes {
     /// Rows of the server's, of the client's and of both, before the join and after it.
     roles: [[usize; 3]; 2],
     doubtful: [usize; 2],
+    /// The time of the light rows that are left, and of all rows.
+    light_us: [f64; 2],
     /// For each file of attributes, whether it named any row's host.
     matched: Vec<bool>,
 }
@@ -63,6 +71,7 @@ impl<'a> Steps<'a> {
         let attributes = options.attributes.iter().map(|path| Attributes::load(path));
         Ok(Self {
             should_join: options.join,
+            merges_light: options.merge_light.then_some(options.time),
             attributes: attributes.collect::<Result<_>>()?,
             filter: options.filter(),
             directory: Directory::default(),
@@ -103,6 +112,9 @@ impl<'a> Steps<'a> {
             }
             None => {}
         }
+        if let Some(time) = self.merges_light {
+            light::merge(&mut table, time);
+        }
         for attributes in &self.attributes {
             notes.matched.push(attributes.add_to(&mut table)?);
         }
@@ -113,6 +125,9 @@ impl<'a> Steps<'a> {
         self.filter.apply(&mut table);
         (notes.kept, notes.filtered_out) = (table.height(), unfiltered - table.height());
         notes.span = table::time_column(&table).and_then(|times| times.span());
+        if self.merges_light.is_some() {
+            notes.light_us = light::time_us(&table);
+        }
         let sorts = Sorts::of(&table);
         for flags in (0..table.height()).map(|row| sorts.flags(row)) {
             for (sum, (flag, _)) in notes.doubtful.iter_mut().zip(DOUBTS) {
@@ -152,6 +167,7 @@ impl Notes {
             other.columns,
         ]));
         self.kept += other.kept;
+        self.light_us = [0, 1].map(|index| self.light_us[index] + other.light_us[index]);
         self.filtered_out += other.filtered_out;
         let spans = self.span.into_iter().chain(other.span);
         self.span = spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)));
@@ -193,6 +209,13 @@ impl Notes {
         });
         let none_left = (self.kept == 0 && self.filtered_out > 0)
             .then(|| "no row matches --where, --since and --until".to_owned());
-        none_left.into_iter().chain(doubts).collect()
+        let light_share = self.light_us[0] / self.light_us[1];
+        let light = (light_share >= MUCH_LIGHT).then(|| {
+            format!(
+                "{:.0}% of the time is in RPCs that were only timed, and is unknown: raise the agent's --cpu-budget, or record for longer",
+                100.0 * light_share
+            )
+        });
+        none_left.into_iter().chain(doubts).chain(light).collect()
     }
 }

@@ -73,6 +73,14 @@ impl ReadArguments {
         }
     }
 
+    /// For work on RPCs' own times and sizes, which light rows have too.
+    pub fn options_for_each_rpc(&self) -> ReadOptions {
+        ReadOptions {
+            merge_light: false,
+            ..self.options()
+        }
+    }
+
     /// Rows that do not fit in memory wait on the same disk as the output.
     pub fn options_for(&self, out: &Path) -> ReadOptions {
         ReadOptions {

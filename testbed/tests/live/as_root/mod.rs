@@ -20,5 +20,6 @@ mod refusals;
 mod sampling;
 mod soak;
 mod threads;
+mod tiers;
 mod top;
 mod waits;

@@ -67,7 +67,7 @@ fn weights_restore_the_total_and_ends_sampled_at_different_rates_still_join() {
 fn auto_records_a_quiet_host_whole_and_samples_a_busy_one() {
     let rig = rig!();
     rig.nginx();
-    let options = ["--cpu-budget", "2", "--ring-kib", "65536"];
+    let options = ["--cpu-budget", "6"];
     let agent = Agent::start(
         &rig.lab,
         rig.server().cgroup(),
@@ -98,11 +98,8 @@ fn auto_records_a_quiet_host_whole_and_samples_a_busy_one() {
         "{} of {busy}",
         of_busy.len()
     );
-    // A row of weight w adds w(w - 1) to the estimate's variance.
-    let weights = of_busy.iter().map(|row| row.int("weight"));
-    let variance: i64 = weights.clone().map(|weight| weight * (weight - 1)).sum();
-    let error = weights.sum::<i64>() - busy;
-    assert!(error * error <= 25 * variance, "{error} off {busy}");
+    let counted: i64 = of_busy.iter().map(|row| row.int("weight")).sum();
+    assert_eq!(counted, busy);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! `cargo xtask soak`: a long run with every output on, while connections, peers,
-//! ports and processes come and go. Memory, descriptors and disk must stay flat.
+//! ports and processes come and go, and the load swings. Memory, descriptors and disk must stay flat.
 
 use std::{env, fs, thread, time::Duration};
+
+use narrows_testbed::agent::Agent;
 
 use crate::rig::{Background, METRICS_PORT};
 
@@ -31,6 +33,9 @@ while time.monotonic() < deadline:
     time.sleep(0.004)
 "#;
 
+/// So many times: 20 s of saturation, and 10 s without.
+const SWINGS: &str = r#"for _ in $(seq "$0"); do wrk -t1 -c32 -d20s http://127.0.0.1/small > /dev/null; sleep 10; done"#;
+
 const MAX_DISK: u64 = 32 << 20;
 
 /// The last quarter's peak may pass the second quarter's by this much.
@@ -42,15 +47,27 @@ fn memory_descriptors_and_disk_stay_flat_under_churn() {
     let rig = rig!();
     let minutes: u64 = env::var("NARROWS_SOAK_MINUTES").unwrap().parse().unwrap();
     let (out, max_disk) = (rig.path("records"), MAX_DISK.to_string());
-    rig.nginx();
-    let mut options = vec!["--digest", "--trace", "--max-disk", &max_disk];
+    rig.nginx().add_file("small", 1_000).unwrap();
+    let listen = format!("127.0.0.1:{METRICS_PORT}");
+    let mut options = vec![
+        "--digest",
+        "--trace",
+        "--max-disk",
+        &max_disk,
+        "--listen",
+        &listen,
+    ];
     options.extend(["--rotate-every", "30s", "--series-expiry", "1m"]);
     let program = rig.beside_server(env::var_os("NARROWS_AGENT").unwrap());
-    let agent = rig.serving_agent(program, &out, &options);
+    let agent = Agent::start_as(program, rig.lab.cgroup(), &out, &options).unwrap();
+    let mut shell = rig.beside_server("sh");
+    let _swings = Background::start(shell.args(["-c", SWINGS, &(2 * minutes).to_string()]));
     let mut python = rig.server().command("python3");
     let mut churn = Background::start(python.args(["-c", CHURN, &(60 * minutes + 60).to_string()]));
 
-    println!("\nminute  resident kB  descriptors  disk kB  connections       rows  CPU s");
+    println!(
+        "\nminute  resident kB  descriptors  disk kB  connections       rows  cost s  budget s"
+    );
     let mut peaks = Vec::new();
     for minute in 1..=minutes {
         let (mut resident, mut descriptors, mut disk) = (0, 0, 0);
@@ -72,13 +89,20 @@ fn memory_descriptors_and_disk_stay_flat_under_churn() {
             );
             resident = resident.max(agent.resident_kib().unwrap());
         }
-        let [connections, rows, cpu] = ["connections", "rows_total", "cpu_seconds_total"]
-            .map(|name| rig.metric(&format!("narrows_agent_{name}")));
+        let [connections, rows, cost, budget] = [
+            "connections",
+            "rows_total",
+            "cost_seconds_total",
+            "budget_seconds_total",
+        ]
+        .map(|name| rig.metric(&format!("narrows_agent_{name}")));
         println!(
-            "{minute:>6}  {resident:>11}  {descriptors:>11}  {:>7}  {connections:>11}  {rows:>9}  {cpu:>5.1}",
+            "{minute:>6}  {resident:>11}  {descriptors:>11}  {:>7}  {connections:>11}  {rows:>9}  {cost:>6.1}  {budget:>8.1}",
             disk >> 10
         );
         assert!(disk <= MAX_DISK);
+        // An agent starts with a reserve of ten seconds.
+        assert!(cost <= budget * (1.0 + 10.0 / (60 * minute) as f64));
         peaks.push((resident, descriptors));
     }
     assert!(

@@ -87,7 +87,7 @@ impl Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (inputs, count) = arguments.inputs_and_count()?;
     let model = arguments.model.as_deref().map(Model::load).transpose()?;
-    let read = arguments.read.options();
+    let read = arguments.read.options_for_each_rpc();
     let mut rows = results::open(&inputs, &read)?;
     let cannot_explain = || results::cannot("explain", &inputs);
     if let Some(count) = count {

@@ -49,6 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let read = ReadOptions {
         join: arguments.join,
+        merge_light: false,
         host_records: arguments.host_records,
         ..arguments.read.options_for(output::parent(out))
     };

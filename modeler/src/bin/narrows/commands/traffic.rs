@@ -180,7 +180,7 @@ fn read(
     learn: &LearnArguments,
     read: &ReadArguments,
 ) -> Result<(Vec<Pair>, Input)> {
-    let rows = results::open(paths, &read.options())?;
+    let rows = results::open(paths, &read.options_for_each_rpc())?;
     let direction = match learn.direction {
         Direction::Responses => flows::Direction::Responses,
         Direction::Requests => flows::Direction::Requests,

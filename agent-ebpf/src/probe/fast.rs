@@ -1,0 +1,162 @@
+//! The packet hooks' fast path. It reads neither the socket's storage nor, for a server's data, the socket.
+
+use aya_ebpf::{EbpfContext, btf_maps::PerCpuArray, macros::btf_map, programs::SkBuffContext};
+use narrows_agent_ebpf::{
+    control::{TIME_ONE_RUN_IN, Work, is_sampled},
+    fast::{COUNTERS, Counts, FAST_CHOICES, FastTurn, QUIET_NS, ack, entry_index},
+    layout::Field,
+};
+
+use crate::{
+    control,
+    headers::{self, Headers, TcpHeader},
+    kernel::{Object, now_ns},
+    light::LONGEST_ALERT,
+    links, meter, open_turns,
+};
+
+/// The slow path adds up longer times and lengths, in wider numbers.
+const LONGEST_NS: u64 = 1 << 31;
+const MOST_BYTES: u32 = 1 << 30;
+
+/// Two for each counter, which the agent reads in turn.
+#[btf_map]
+static COUNTS: PerCpuArray<Counts, { 2 * COUNTERS }> = PerCpuArray::new();
+
+/// `None` leaves the packet to the slow path.
+#[inline(always)]
+pub fn take(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
+    let Headers {
+        tcp: header,
+        payload_len,
+        ..
+    } = headers::plain(packet)?;
+    // The meter's own count of runs would be one more cache miss.
+    let is_timed = is_sampled(
+        header.seq() ^ header.ack().rotate_left(16),
+        TIME_ONE_RUN_IN as u32,
+    );
+    let started = if is_timed { now_ns() } else { 0 };
+    let taken = follow(packet, &header, payload_len, outgoing);
+    meter::finish(Work::Light, started);
+    taken
+}
+
+#[inline(always)]
+fn follow(
+    packet: &SkBuffContext,
+    header: &TcpHeader,
+    payload_len: u32,
+    outgoing: bool,
+) -> Option<()> {
+    // Reading the clock waits for earlier loads, and so goes before the one that misses.
+    let now = if payload_len == 0 { 0 } else { now_ns() };
+    let turn = find(Object::new(packet.as_ptr()).cookie())?;
+    if header.flags & (TcpHeader::SYN | TcpHeader::FIN | TcpHeader::RST) != 0 {
+        return None;
+    }
+    let toward_server = outgoing != (turn.is_server != 0);
+    if payload_len == 0 {
+        let is_of_all =
+            header.ack() == turn.response[1] && turn.is_answered != 0 && turn.acked == 0;
+        return match toward_server && !outgoing && is_of_all {
+            true => note_ack(packet, turn),
+            false => Some(()),
+        };
+    }
+    let age = now.wrapping_sub(turn.base_ns).max(1);
+    let (own, other) = match toward_server {
+        true => (turn.request, turn.response),
+        false => (turn.response, turn.request),
+    };
+    let end = own[1].wrapping_add(payload_len);
+    if (header.seq(), header.ack()) != (own[1], other[1])
+        || age > LONGEST_NS
+        || end.wrapping_sub(own[0]) > MOST_BYTES
+    {
+        return None;
+    }
+    if !toward_server {
+        if turn.answered == 0 {
+            turn.answered = age as u32;
+        }
+        (turn.response[1], turn.moved, turn.acked, turn.is_answered) = (end, age as u32, 0, 1);
+        return Some(());
+    }
+    if turn.is_answered != 0 {
+        next_turn(packet, turn, u16::from_be(header.destination), now)?;
+    } else if payload_len > LONGEST_ALERT {
+        turn.asked = age as u32;
+    }
+    turn.request[1] = end;
+    Some(())
+}
+
+#[inline(always)]
+fn find<'a>(cookie: u64) -> Option<&'a mut FastTurn> {
+    for choice in 0..FAST_CHOICES {
+        let turn = open_turns::fast_turn(entry_index(cookie, choice))?;
+        if turn.tag == cookie as u32 {
+            return (turn.is_active != 0 && turn.is_taken == 0).then_some(turn);
+        }
+    }
+    None
+}
+
+#[inline(always)]
+fn note_ack(packet: &SkBuffContext, turn: &mut FastTurn) -> Option<()> {
+    let (tcp, age) = (Object::tcp_of(packet)?, now_ns().wrapping_sub(turn.base_ns));
+    if age > LONGEST_NS {
+        return None;
+    }
+    let is_lone = turn.response[1].wrapping_sub(tcp.get(Field::SndUna)) <= tcp.get(Field::MssCache);
+    let is_of_all = tcp.get::<u32>(Field::WriteSeq) == turn.response[1];
+    turn.ack = u8::from(is_lone) * ack::IS_LONE + u8::from(is_of_all) * ack::IS_OF_ALL_WRITTEN;
+    turn.acked = age.max(1) as u32;
+    Some(())
+}
+
+/// Counts the turn that a request has ended, and begins the next, unless either needs an event.
+#[inline(always)]
+fn next_turn(
+    packet: &SkBuffContext,
+    turn: &mut FastTurn,
+    server_port: u16,
+    now: u64,
+) -> Option<()> {
+    let (control, age) = (control::current()?, now.wrapping_sub(turn.base_ns));
+    let is_due = FastTurn::coarse(now).wrapping_sub(turn.until) as i16 >= 0;
+    if turn.is_whole == 0 || turn.is_plain == 0 || turn.counter == 0 || age >= QUIET_NS || is_due {
+        return None;
+    }
+    if turn.is_server == 0 {
+        // A call may have a parent, and a request may have been sent before the last answer was read.
+        let tcp = Object::tcp_of(packet).filter(|_| control.has_tracepoints == 0)?;
+        (tcp.get::<u32>(Field::RcvNxt) == tcp.get::<u32>(Field::CopiedSeq)).then_some(())?;
+    } else if control.has_tracepoints != 0
+        && (control::detail_weight(turn.request[1], server_port, now) != 0
+            || links::is_kept(turn.request[1]))
+    {
+        return None;
+    }
+    if turn.weight != 0 {
+        // SAFETY: the counts are this CPU's own.
+        let counts =
+            unsafe { &mut *COUNTS.get_ptr_mut(2 * u32::from(turn.counter) + control.half)? };
+        let cell = core::hint::black_box(turn.cell(age as u32, &counts.classes));
+        let count = counts.cells.get_mut(cell)?;
+        if *count < 0 {
+            *count += 1;
+            return None;
+        }
+        *count += i32::from(turn.weight);
+    }
+    turn.restart(now);
+    (turn.number, turn.is_answered) = (turn.number.wrapping_add(1), 0);
+    turn.weight = if control.light.holds(now) {
+        control.light_weight as u16
+    } else {
+        0
+    };
+    Some(())
+}

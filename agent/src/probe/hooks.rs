@@ -1,0 +1,127 @@
+//! Attaches and detaches the probe's programs, a tier at a time.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf,
+    programs::{BtfTracePoint, Program, tp_btf::BtfTracePointLink},
+};
+
+use super::{attacher::Attacher, btf::Hook, syscall};
+
+/// Each with its type of attachment.
+pub fn packet_hooks(has_tiers: bool) -> [(&'static str, u32); 2] {
+    let [ingress, egress] = match has_tiers {
+        true => ["narrows_ingress_in_tiers", "narrows_egress_in_tiers"],
+        false => ["narrows_ingress", "narrows_egress"],
+    };
+    [
+        (ingress, syscall::CGROUP_INGRESS),
+        (egress, syscall::CGROUP_EGRESS),
+    ]
+}
+
+pub struct Hooks {
+    ebpf: Ebpf,
+    tracepoints: Vec<Hook>,
+    has_tiers: bool,
+    attacher: Option<Attacher>,
+    rare: Vec<BtfTracePointLink>,
+    detail: Vec<BtfTracePointLink>,
+    light: (Vec<OwnedFd>, Vec<BtfTracePointLink>),
+}
+
+impl Hooks {
+    pub fn new(ebpf: Ebpf, tracepoints: Vec<Hook>, has_tiers: bool) -> Self {
+        Self {
+            ebpf,
+            tracepoints,
+            has_tiers,
+            attacher: None,
+            rare: Vec::new(),
+            detail: Vec::new(),
+            light: Default::default(),
+        }
+    }
+
+    /// Tracepoints go first, so that no socket is marked before they can see it.
+    pub fn attach_all(&mut self, cgroups: &[PathBuf]) -> Result<()> {
+        let [ingress, egress] =
+            packet_hooks(self.has_tiers).map(|(name, attach_type)| -> Result<_> {
+                Ok((
+                    program(&mut self.ebpf, name)?
+                        .fd()?
+                        .as_fd()
+                        .try_clone_to_owned()?,
+                    attach_type,
+                ))
+            });
+        let mut attacher = Attacher::new([ingress?, egress?], cgroups)?;
+        if self.has_tiers {
+            attacher.start_child()?;
+        }
+        self.rare = self.attach(Hook::is_rare)?;
+        self.attach_detail()?;
+        self.light.1 = self.attach(Hook::is_light)?;
+        self.light.0 = attacher.attach()?;
+        self.attacher = Some(attacher);
+        Ok(())
+    }
+
+    fn attach(&mut self, is_wanted: impl Fn(&Hook) -> bool) -> Result<Vec<BtfTracePointLink>> {
+        let attach = |hook: &Hook| {
+            let program: &mut BtfTracePoint = program(&mut self.ebpf, hook.program)?.try_into()?;
+            let id = program
+                .attach()
+                .with_context(|| format!("cannot attach {}", hook.program))?;
+            Ok(program.take_link(id)?)
+        };
+        self.tracepoints
+            .iter()
+            .filter(|hook| is_wanted(hook))
+            .map(attach)
+            .collect()
+    }
+
+    pub fn attach_detail(&mut self) -> Result<()> {
+        self.detail = self.attach(|hook| !hook.is_light() && !hook.is_rare())?;
+        Ok(())
+    }
+
+    /// What begins a spell goes before what ends one.
+    pub fn detach_detail(&mut self) {
+        self.detail.drain(..).rev().for_each(drop);
+    }
+
+    pub fn attach_light(&mut self) -> Result<()> {
+        self.light.1 = self.attach(Hook::is_light)?;
+        self.light.0 = self
+            .attacher
+            .as_ref()
+            .context("the probe was never attached")?
+            .attach_again()?;
+        Ok(())
+    }
+
+    pub fn detach_light(&mut self) {
+        self.light = Default::default();
+    }
+
+    /// By the process that attaches the packet hooks.
+    pub fn cpu_used(&self) -> Duration {
+        self.attacher
+            .as_ref()
+            .map(Attacher::cpu_used)
+            .unwrap_or_default()
+    }
+}
+
+pub fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    ebpf.program_mut(name)
+        .with_context(|| format!("the probe has no program {name}"))
+}

@@ -1,0 +1,364 @@
+//! Measures what recording costs, and keeps a reserve of what the budget has left over.
+
+use std::{fs, time::Duration};
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use narrows_agent_ebpf::control::Work;
+use narrows_telemetry::assembler::{Counted, Detail, Need, Timing};
+
+use super::plan::{Allowance, Costs, HookCosts};
+
+/// The budget is never of less than this many cores, so that a quiet host records everything.
+const FLOOR_CORES: f64 = 1.0;
+
+/// The probe's account of itself is a sample, so this share of the budget is all that is ever spent.
+const MARGIN: f64 = 0.98;
+
+/// The share of that to aim for: with a good reserve, with a low one, and in debt. The rest fills the reserve.
+const AIM: [f64; 3] = [0.99, 0.95, 0.7];
+
+/// In seconds of budget: the most that the reserve holds, and how much of it is left by
+/// a burst that is recorded whole, and by a service that has had little detail.
+const RESERVE: f64 = 10.0;
+const AFTER_BURST: f64 = 8.0;
+const AFTER_UNEXPLAINED: f64 = 5.0;
+
+/// A light tier that is past the budget by itself stays on until it has taken this much more, or the debt is this deep.
+const MOST_OVERRUN: f64 = 2.0;
+const DEEP_DEBT: f64 = -5.0;
+
+/// Waiting for long RPCs to end may take this much more.
+const FOR_WAITING: f64 = 1.0;
+
+/// At most this much is drawn in a second.
+const MOST_DRAWN: f64 = 2.5;
+
+/// A turn costs as much again in detail for each offloaded segment that it moves.
+const SEGMENT_BYTES: f64 = 65_536.0;
+
+/// The same for a turn of which only the size class is known.
+const CLASS_UNITS: [f64; 3] = [1.0, 2.0, 16.0];
+
+/// The agent's work on a detailed event, over its work on a timed turn.
+const EVENT_WORK: f64 = 4.0;
+
+/// For each core in use, a window details about this many connections at most. Each takes memory until it ends.
+const DETAILED_CONNECTIONS: f64 = 1_000.0;
+
+/// Each measurement leaves this share of those before it.
+const MEMORY: f64 = 0.5;
+
+/// The ratio of two sums in which old terms fade.
+#[derive(Clone, Copy, Debug, Default)]
+struct Ratio(f64, f64);
+
+impl Ratio {
+    fn add(&mut self, amount: f64, per: f64) {
+        if per > 0.0 {
+            *self = Self(MEMORY * self.0 + amount, MEMORY * self.1 + per);
+        }
+    }
+
+    fn value(self) -> Option<f64> {
+        (self.1 > 0.0).then(|| self.0 / self.1)
+    }
+}
+
+/// One tier's hooks, since the last second ended. In seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HookUse {
+    pub attached: f64,
+    /// CPU time in attaching and detaching, and how many times one or the other was done.
+    pub switching: f64,
+    pub switches: f64,
+}
+
+/// What has happened since the last second ended.
+#[derive(Debug, Default)]
+pub struct Activity {
+    pub light: HookUse,
+    pub tracepoints: HookUse,
+    /// Whether the events now coming in are from a time with the tracepoints attached.
+    pub has_tracepoints: bool,
+    /// Without them and with them: the agent's CPU seconds on events, and their number.
+    work: [(f64, u64); 2],
+    /// Of the events with them, those that timed a turn.
+    timed: u64,
+    /// The seconds that the light tier's windows stood for.
+    pub counting: f64,
+    /// With their weights.
+    pub rpcs: f64,
+    pub detailed: u64,
+    detailed_units: f64,
+    units: HashMap<u16, f64>,
+}
+
+impl Activity {
+    pub fn note_work(&mut self, cpu: Duration, events: u64) {
+        let work = &mut self.work[usize::from(self.has_tracepoints)];
+        *work = (work.0 + cpu.as_secs_f64(), work.1 + events);
+    }
+
+    pub fn events(&self) -> u64 {
+        self.work[0].1 + self.work[1].1
+    }
+
+    pub fn count(&mut self, timing: &Timing) {
+        self.timed += u64::from(self.has_tracepoints);
+        if timing.is_in_progress() {
+            return;
+        }
+        let units = 1.0 + (timing.request_bytes + timing.response_bytes) as f64 / SEGMENT_BYTES;
+        self.add(timing.server_port, timing.weight.into(), units);
+        if timing.detail != Detail::None {
+            self.detailed += 1;
+            self.detailed_units += units;
+        }
+    }
+
+    pub fn count_classes(&mut self, server_port: u16, classes: &[Counted]) {
+        for class in classes {
+            self.add(
+                server_port,
+                class.rpcs.into(),
+                CLASS_UNITS[class.size as usize],
+            );
+        }
+    }
+
+    fn add(&mut self, server_port: u16, rpcs: f64, units: f64) {
+        self.rpcs += rpcs;
+        *self.units.entry(server_port).or_default() += rpcs * units;
+    }
+}
+
+/// Counters that only rise, in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clocks {
+    pub wall: f64,
+    pub host: f64,
+    pub agent: f64,
+    /// By [`Work`].
+    pub probe: [f64; 3],
+}
+
+/// The CPU time of the whole host, less what was idle or stolen.
+pub fn host_cpu_used() -> Result<Duration> {
+    /// The kernel's `USER_HZ`.
+    const TICK: Duration = Duration::from_millis(10);
+    /// user, nice, system, irq and softirq.
+    const BUSY: [usize; 5] = [1, 2, 3, 6, 7];
+    let read = || -> Result<Duration> {
+        let stat = fs::read_to_string("/proc/stat")?;
+        let fields: Vec<&str> = stat.split_whitespace().take(8).collect();
+        let ticks =
+            BUSY.map(|index| Ok(fields.get(index).context("it is cut off")?.parse::<u64>()?));
+        Ok(TICK.mul_f64(ticks.into_iter().sum::<Result<u64>>()? as f64))
+    };
+    read().context("cannot read /proc/stat")
+}
+
+/// Since the agent started, in CPU seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub cost: f64,
+    pub budget: f64,
+    pub load: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct HookEstimate {
+    /// For each core that the host uses, so that it follows the load while they are detached.
+    rate: Ratio,
+    switch: Ratio,
+}
+
+impl HookEstimate {
+    fn add(&mut self, cost: f64, used: HookUse, cores: f64) {
+        self.rate.add(cost, used.attached * cores);
+        self.switch.add(2.0 * used.switching, used.switches);
+    }
+
+    fn at(&self, cores: f64) -> HookCosts {
+        /// Until they have been detached once.
+        const LIKELY_SWITCH: f64 = 1e-3;
+        HookCosts {
+            rate: cores * self.rate.value().unwrap_or_default(),
+            switch: self.switch.value().unwrap_or(LIKELY_SWITCH),
+            linger: 0.0,
+        }
+    }
+}
+
+pub struct Account {
+    share: f64,
+    last: Clocks,
+    pub totals: Totals,
+    /// In seconds of budget.
+    reserve: f64,
+    /// What the light tier has taken past the budget, since it last fitted.
+    overrun: f64,
+    /// What all but Narrows used in the last second.
+    cores: f64,
+    fixed: Ratio,
+    unit: Ratio,
+    light: HookEstimate,
+    tracepoints: HookEstimate,
+    pub demand: Vec<(u16, f64)>,
+}
+
+impl Account {
+    pub fn new(percent: f64, start: Clocks) -> Self {
+        Self {
+            share: percent / 100.0,
+            last: start,
+            totals: Totals::default(),
+            reserve: RESERVE,
+            overrun: 0.0,
+            cores: 0.0,
+            fixed: Ratio::default(),
+            unit: Ratio::default(),
+            light: HookEstimate::default(),
+            tracepoints: HookEstimate::default(),
+            demand: Vec::new(),
+        }
+    }
+
+    fn budget(&self) -> f64 {
+        MARGIN * self.share * self.cores.max(FLOOR_CORES)
+    }
+
+    pub fn settle(&mut self, now: Clocks, activity: Activity) {
+        /// A host uses this much when it does nothing that the clocks can show.
+        const LEAST_CORES: f64 = 0.05;
+        let last = std::mem::replace(&mut self.last, now);
+        let probe = |work: Work| now.probe[work as usize] - last.probe[work as usize];
+        let (elapsed, agent) = ((now.wall - last.wall).max(1e-3), now.agent - last.agent);
+        let cost = agent + probe(Work::Light) + probe(Work::Tracepoint) + probe(Work::Detail);
+        self.cores = ((now.host - last.host - cost) / elapsed).max(LEAST_CORES);
+        self.reserve = (self.reserve + elapsed - cost / self.budget()).clamp(-RESERVE, RESERVE);
+        self.totals.cost += cost;
+        self.totals.budget += self.budget() * elapsed / MARGIN;
+        self.totals.load += self.cores * elapsed;
+
+        let [(for_light, _), (attached, events)] = activity.work;
+        let detail_work = EVENT_WORK * events.saturating_sub(activity.timed) as f64;
+        let for_detail = attached * detail_work / (detail_work + activity.timed as f64).max(1.0);
+        let switching = activity.light.switching + activity.tracepoints.switching;
+        self.light
+            .add(probe(Work::Light) + for_light, activity.light, self.cores);
+        self.tracepoints.add(
+            probe(Work::Tracepoint) + attached - for_detail,
+            activity.tracepoints,
+            self.cores,
+        );
+        self.unit
+            .add(probe(Work::Detail) + for_detail, activity.detailed_units);
+        let fixed = (agent - attached - for_light - switching).max(0.0);
+        self.fixed.add(fixed, elapsed);
+        let excess = (probe(Work::Light) + for_light + fixed) / self.budget() - elapsed;
+        self.overrun = if excess > 0.0 {
+            self.overrun + excess
+        } else {
+            0.0
+        };
+        // While the light tier takes turns, a second may hold only part of one.
+        let covered = activity.counting;
+        if covered > 0.0 {
+            let rate = |(port, units): (u16, f64)| (port, units / covered);
+            self.demand = activity.units.into_iter().map(rate).collect();
+        }
+    }
+
+    /// With no lingering, which depends on the RPCs.
+    pub fn costs(&self, connections: usize) -> Costs {
+        /// Until one has been recorded.
+        const LIKELY_UNIT: f64 = 7e-6;
+        Costs {
+            fixed: self.fixed.value().unwrap_or_default(),
+            light: self.light.at(self.cores),
+            tracepoints: self.tracepoints.at(self.cores),
+            most_at_once: match DETAILED_CONNECTIONS * self.cores.max(FLOOR_CORES) {
+                most if most < connections as f64 => most,
+                _ => f64::INFINITY,
+            },
+            unit: self.unit.value().unwrap_or(LIKELY_UNIT),
+        }
+    }
+
+    pub fn allowance(&self, need: Need) -> Allowance {
+        let kept = match need {
+            Need::None => RESERVE,
+            Need::Unexplained => AFTER_UNEXPLAINED,
+            Need::TurnedSlow => 0.0,
+        };
+        Allowance {
+            budget: self.budget(),
+            target: self.budget()
+                * AIM[usize::from(self.reserve < AFTER_UNEXPLAINED)
+                    + usize::from(self.reserve < 0.0)],
+            extra: self.budget() * (self.reserve - kept).clamp(0.0, MOST_DRAWN),
+            for_waiting: self.budget() * (self.reserve - kept + FOR_WAITING).clamp(0.0, MOST_DRAWN),
+            is_needed: need != Need::None,
+            covers_light: self.reserve > DEEP_DEBT && self.overrun < MOST_OVERRUN,
+            covers_trial: self.covers_burst(),
+        }
+    }
+
+    /// How many detailed events cost a second's budget.
+    pub fn events_in_budget(&self) -> u64 {
+        const LIKELY_EVENT: f64 = 1.5e-6;
+        (self.budget() / LIKELY_EVENT) as u64
+    }
+
+    /// Whether recording everything may go on, though it costs more than the budget.
+    pub fn covers_burst(&self) -> bool {
+        self.reserve > AFTER_BURST
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each second the host uses `cores` besides Narrows, and each of the agent and the three kinds of hook costs `each`.
+    fn run(account: &mut Account, seconds: u32, cores: f64, each: f64) {
+        for _ in 0..seconds {
+            let last = account.last;
+            let now = Clocks {
+                wall: last.wall + 1.0,
+                host: last.host + cores + 4.0 * each,
+                agent: last.agent + each,
+                probe: last.probe.map(|used| used + each),
+            };
+            account.settle(now, Activity::default());
+        }
+    }
+
+    #[test]
+    fn the_budget_is_a_share_of_the_load_or_of_one_core_and_the_cost_has_every_hook() {
+        for (cores, budget) in [(0.2, 0.2), (16.0, 3.2)] {
+            let mut account = Account::new(2.0, Clocks::default());
+            run(&mut account, 10, cores, 0.001);
+            let Totals {
+                cost,
+                budget: allowed,
+                load,
+            } = account.totals;
+            for (found, expected) in [(cost, 0.04), (allowed, budget), (load, 10.0 * cores)] {
+                assert!((found - expected).abs() < 1e-9, "{found} for {expected}");
+            }
+        }
+    }
+
+    #[test]
+    fn what_a_burst_overspends_is_paid_back() {
+        let mut account = Account::new(2.0, Clocks::default());
+        run(&mut account, 1, 1.0, 0.07);
+        let in_debt = account.allowance(Need::TurnedSlow);
+        assert!(!account.covers_burst() && in_debt.extra == 0.0 && in_debt.target < 0.015);
+        run(&mut account, 15, 1.0, 0.0);
+        assert!(account.covers_burst() && account.allowance(Need::TurnedSlow).extra > 0.02);
+    }
+}

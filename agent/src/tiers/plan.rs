@@ -1,0 +1,329 @@
+//! What to record in the next second, given what everything costs. Rates are in cores, and times in seconds.
+
+use narrows_agent_ebpf::control::MAX_THINNED_PORTS;
+
+/// The light tier stays on while it takes this share of the budget, and comes back on at the second.
+const LIGHT_FITS: [f64; 2] = [0.95, 0.85];
+
+/// After each gap, every connection starts on the slow path. So in turns the light tier can cost this many times
+/// what it would if it stayed on. If that might fit, only this share of the budget is spent, to save for a trial.
+const DEARER_IN_TURNS: f64 = 2.5;
+const SAVING: f64 = 0.8;
+
+/// Detail always gets this share of the budget, and this share once the light tier takes turns.
+const LEAST_DETAIL: f64 = 0.05;
+const DETAIL_IN_TURNS: f64 = 0.2;
+
+/// Of what detail gets, this share goes on rows and the rest on keeping the tracepoints attached.
+/// The second is for when a service needs detail, which only more time can give it.
+const ROWS: [f64; 2] = [0.75, 0.25];
+
+const LONGEST_PERIOD: u32 = 16;
+const LONGEST_DUTY: f64 = 0.9;
+const SHORTEST_WINDOW: f64 = 0.002;
+const HEAVIEST: u32 = 1_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Costs {
+    /// The agent's, whatever it records.
+    pub fixed: f64,
+    pub light: HookCosts,
+    pub tracepoints: HookCosts,
+    /// CPU seconds for a unit of [`Demand`] that is recorded in detail.
+    pub unit: f64,
+    /// The units that one window has the memory for.
+    pub most_at_once: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HookCosts {
+    /// While they are attached.
+    pub rate: f64,
+    /// CPU seconds to attach and detach them.
+    pub switch: f64,
+    /// How long they stay attached after a window, for its RPCs to end.
+    pub linger: f64,
+}
+
+/// For each server's port, small RPCs a second, or their equal in bytes.
+pub type Demand = [(u16, f64)];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub budget: f64,
+    /// What to aim for, and what may be drawn from the reserve to watch for longer.
+    pub target: f64,
+    pub extra: f64,
+    /// What may be drawn to see long RPCs to their end.
+    pub for_waiting: f64,
+    /// A service needs more detail than it has had.
+    pub is_needed: bool,
+    /// The light tier may stay on for now, even if it does not fit: a flood's first second is its dearest.
+    pub covers_light: bool,
+    /// It may come back on, to see whether it fits.
+    pub covers_trial: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    Always,
+    /// One window in each period. Periods are powers of two, so that hosts' windows nest.
+    Windows {
+        period: u32,
+        length: f64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub light: Share,
+    pub light_weight: u32,
+    pub detail: Share,
+    /// The ports of which only one turn in so many is detailed, the busiest first.
+    pub thinned: Vec<(u16, u32)>,
+}
+
+impl Plan {
+    pub const EVERYTHING: Self = Self {
+        light: Share::Always,
+        light_weight: 1,
+        detail: Share::Always,
+        thinned: Vec::new(),
+    };
+
+    /// As `docs/sampling.md` numbers them.
+    pub fn tier(&self) -> u8 {
+        match self.light {
+            _ if *self == Self::EVERYTHING => 1,
+            Share::Always => 2,
+            Share::Windows { .. } => 3,
+        }
+    }
+
+    pub fn next(&self, costs: &Costs, demand: &Demand, allowance: Allowance) -> Self {
+        let Allowance {
+            budget,
+            target,
+            covers_light,
+            ..
+        } = allowance;
+        let least = LEAST_DETAIL * budget;
+        let light_cost = costs.fixed + costs.light.rate;
+        let is_on = self.light == Share::Always;
+        let may_fit = costs.fixed + costs.light.rate / DEARER_IN_TURNS <= budget * LIGHT_FITS[1];
+        let is_covered = if is_on {
+            covers_light
+        } else {
+            may_fit && allowance.covers_trial
+        };
+        if light_cost <= budget * LIGHT_FITS[usize::from(!is_on)] || is_covered {
+            let spare = (target - light_cost).max(least);
+            return Self::EVERYTHING.with_detail(costs, demand, spare, allowance);
+        }
+        let target = if may_fit {
+            target.min(SAVING * budget)
+        } else {
+            target
+        };
+        let available = (target - costs.fixed).max(least);
+        let (period, duty) = costs.light.windows((1.0 - DETAIL_IN_TURNS) * available, 1);
+        let light_weight = (duty.recip().ceil() as u32).clamp(2, HEAVIEST);
+        let length = f64::from(period) / f64::from(light_weight);
+        let counting = (costs.light.overhead() + length * costs.light.rate) / f64::from(period);
+        let plan = Self {
+            light: Share::Windows { period, length },
+            light_weight,
+            ..Self::EVERYTHING
+        };
+        plan.with_detail(costs, demand, (available - counting).max(least), allowance)
+    }
+
+    /// `spare` is what the light tier leaves.
+    fn with_detail(self, costs: &Costs, demand: &Demand, spare: f64, allowance: Allowance) -> Self {
+        let (hooks, spend) = (costs.tracepoints, spare + allowance.extra);
+        let for_rows = ROWS[usize::from(allowance.is_needed)] * spare;
+        let for_hooks = spend - for_rows;
+        let rows_cost = |thinned: &[(u16, u32)]| {
+            let one_in = |port: u16| {
+                thinned
+                    .iter()
+                    .find(|thin| thin.0 == port)
+                    .map_or(1, |thin| thin.1)
+            };
+            costs.unit
+                * demand
+                    .iter()
+                    .map(|&(port, units)| units / f64::from(one_in(port)))
+                    .sum::<f64>()
+        };
+        let (least_period, longest) = match self.light {
+            Share::Always if hooks.rate + rows_cost(&[]) <= spend => return self,
+            Share::Always if hooks.rate <= for_hooks => {
+                let room = (spend - hooks.rate).min(spare) / costs.unit;
+                return Self {
+                    thinned: thin(demand, room, f64::ceil),
+                    ..self
+                };
+            }
+            Share::Always => (1, LONGEST_DUTY),
+            Share::Windows { period, length } => (period, length / f64::from(period)),
+        };
+        let (period, duty) = hooks.windows(for_hooks, least_period);
+        let (secs, duty) = (f64::from(period), duty.min(longest));
+        let in_window = (for_rows * secs / costs.unit).min(costs.most_at_once);
+        let thinned = thin(
+            demand,
+            in_window / (duty * secs).max(SHORTEST_WINDOW),
+            f64::floor,
+        );
+        // Thinning goes in whole steps, so the window's length makes up the difference.
+        let fits_memory = costs.most_at_once * costs.unit / rows_cost(&thinned);
+        let duty = (spend - hooks.overhead() / secs) / (hooks.rate + rows_cost(&thinned));
+        let length = (duty * secs)
+            .min(fits_memory)
+            .max(SHORTEST_WINDOW)
+            .min(longest * secs);
+        Self {
+            detail: Share::Windows { period, length },
+            thinned,
+            ..self
+        }
+    }
+}
+
+impl HookCosts {
+    /// CPU seconds for each window, however short.
+    fn overhead(&self) -> f64 {
+        self.switch + self.linger * self.rate
+    }
+
+    /// The shortest period in which overhead takes at most half of `spend`, and the share of the time that the rest buys.
+    fn windows(&self, spend: f64, least_period: u32) -> (u32, f64) {
+        let period = (2.0 * self.overhead() / spend)
+            .ceil()
+            .min(LONGEST_PERIOD.into()) as u32;
+        let period = period.next_power_of_two().max(least_period);
+        let left = (spend - self.overhead() / f64::from(period)).max(0.0);
+        (period, left / self.rate.max(f64::MIN_POSITIVE))
+    }
+}
+
+/// Shares `room` so that no port is thinned while a busier one gets more.
+fn thin(demand: &Demand, mut room: f64, round: fn(f64) -> f64) -> Vec<(u16, u32)> {
+    let mut ports = demand.to_vec();
+    ports.sort_by(|one, other| other.1.total_cmp(&one.1));
+    while let Some(&(_, units)) = ports
+        .last()
+        .filter(|(_, units)| units * ports.len() as f64 <= room)
+    {
+        room -= units;
+        ports.pop();
+    }
+    let each = room / ports.len() as f64;
+    let one_in = |(port, units): (u16, f64)| (port, round(units / each) as u32);
+    ports
+        .into_iter()
+        .map(one_in)
+        .filter(|&(_, one_in)| one_in > 1)
+        .take(MAX_THINNED_PORTS)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COSTS: Costs = Costs {
+        fixed: 0.001,
+        light: HookCosts {
+            rate: 0.022,
+            switch: 0.0004,
+            linger: 0.002,
+        },
+        tracepoints: HookCosts {
+            rate: 0.045,
+            switch: 0.001,
+            linger: 0.002,
+        },
+        unit: 7e-6,
+        most_at_once: f64::INFINITY,
+    };
+
+    /// A flood, a middling service and a quiet one.
+    const DEMAND: [(u16, f64); 3] = [(80, 40_000.0), (6_379, 2_000.0), (22, 5.0)];
+
+    fn plan(budget: f64, is_needed: bool) -> Plan {
+        let allowance = Allowance {
+            budget,
+            target: budget,
+            extra: 0.0,
+            for_waiting: 0.0,
+            is_needed,
+            covers_light: false,
+            covers_trial: false,
+        };
+        Plan::EVERYTHING.next(&COSTS, &DEMAND, allowance)
+    }
+
+    /// The share of the time in windows, and what the hooks cost.
+    fn usage(share: Share, hooks: HookCosts) -> (f64, f64) {
+        let Share::Windows { period, length } = share else {
+            return (1.0, hooks.rate);
+        };
+        let secs = f64::from(period);
+        (
+            length / secs,
+            (hooks.switch + (length + hooks.linger) * hooks.rate) / secs,
+        )
+    }
+
+    fn one_in(plan: &Plan, port: u16) -> f64 {
+        plan.thinned
+            .iter()
+            .find(|thin| thin.0 == port)
+            .map_or(1.0, |thin| thin.1.into())
+    }
+
+    #[test]
+    fn a_plan_spends_most_of_any_budget_that_binds_and_no_more() {
+        for (step, is_needed) in (0..100).flat_map(|step| [(step, false), (step, true)]) {
+            let budget = 0.004 * 1.045_f64.powi(step);
+            let plan = plan(budget, is_needed);
+            let (duty, tracepoints) = usage(plan.detail, COSTS.tracepoints);
+            let units: f64 = DEMAND
+                .iter()
+                .map(|&(port, units)| units / one_in(&plan, port))
+                .sum();
+            let cost = COSTS.fixed
+                + usage(plan.light, COSTS.light).1
+                + tracepoints
+                + duty * units * COSTS.unit;
+            assert!(
+                (0.5..1.01).contains(&(cost / budget)),
+                "{cost} of {budget}: {plan:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn tiers_follow_the_budget() {
+        assert_eq!(
+            [1.0, 0.03, 0.01].map(|budget| plan(budget, false).tier()),
+            [1, 2, 3]
+        );
+    }
+
+    #[test]
+    fn a_flood_is_thinned_and_a_quiet_service_is_not() {
+        let plan = plan(0.25, false);
+        assert_eq!(plan.detail, Share::Always);
+        assert!(one_in(&plan, 80) > 1.0);
+        assert_eq!([one_in(&plan, 6_379), one_in(&plan, 22)], [1.0, 1.0]);
+    }
+
+    #[test]
+    fn a_service_in_need_of_detail_gets_longer_windows() {
+        let duty = |is_needed| usage(plan(0.03, is_needed).detail, COSTS.tracepoints).0;
+        assert!(duty(true) > 2.0 * duty(false));
+    }
+}

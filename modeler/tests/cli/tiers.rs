@@ -1,0 +1,117 @@
+//! Rows of the light tier, beside detailed ones and across the join.
+
+use serde_json::Value;
+
+use crate::Folder;
+
+const HEADER: &str = "start,host,connection,role,process,local_addr,local_port,remote_addr,remote_port,kind,outcome,\
+    request_seq,response_seq,request_bytes,response_bytes,recording_tier,flags,weight,duration_us,latency_us,\
+    budget_application_us,budget_unknown_us,cause_sleep_us,cause_unknown_us";
+
+#[derive(Clone, Copy)]
+struct Rows {
+    is_client: bool,
+    is_light: bool,
+    weight: u32,
+    latency_us: u32,
+}
+
+const DETAILED: Rows = Rows {
+    is_client: false,
+    is_light: false,
+    weight: 1,
+    latency_us: 20_000,
+};
+const LIGHT: Rows = Rows {
+    is_light: true,
+    ..DETAILED
+};
+
+impl Rows {
+    /// One end's view of the RPCs with these numbers. A detailed one slept throughout.
+    fn of(self, numbers: std::ops::Range<u32>) -> String {
+        let Self {
+            weight, latency_us, ..
+        } = self;
+        let end = match self.is_client {
+            true => "c,1,client,curl,192.0.2.2,40000,192.0.2.1,80",
+            false => "s,1,server,api,192.0.2.1,80,192.0.2.2,40000",
+        };
+        let (tier, parts) = match self.is_light {
+            true => ("light", format!("0,{latency_us}")),
+            false => ("detailed", format!("{latency_us},0")),
+        };
+        let flags = if weight > 1 { "pooled" } else { "" };
+        let row = |number: u32| {
+            let seq = 100 * number;
+            format!(
+                "2026-03-01T12:00:00.{number:03}Z,{end},rpc,complete,{seq},{seq},100,100,{tier},{flags},{weight},{latency_us},{latency_us},{parts},{parts}\n"
+            )
+        };
+        numbers.map(row).collect()
+    }
+}
+
+/// The one service's figures, the table, and the warnings.
+fn services(rows: &[String]) -> (Value, String, String) {
+    let folder = Folder::new();
+    folder.write("t.csv", format!("{HEADER}\n{}", rows.concat()));
+    let (status, table, warnings) = folder.try_run("services t.csv -o out");
+    assert_eq!(status, 0, "{warnings}");
+    let summary = folder.json("out/services.json");
+    assert_eq!(summary["services"].as_array().unwrap().len(), 1, "{table}");
+    (summary["services"][0].clone(), table, warnings)
+}
+
+#[test]
+fn detailed_rpcs_explain_the_light_ones_that_are_like_them() {
+    let (service, table, warnings) = services(&[DETAILED.of(0..100), LIGHT.of(100..900)]);
+    assert_eq!(service["rpcs"], 900.0);
+    assert!(
+        table.contains("sleep 100%") && !table.contains('~'),
+        "{table}"
+    );
+    assert_eq!(warnings, "");
+}
+
+#[test]
+fn slow_light_rpcs_take_no_cause_from_quick_ones() {
+    let slow = Rows {
+        latency_us: 600_000,
+        ..LIGHT
+    };
+    let (service, table, warnings) = services(&[DETAILED.of(0..100), slow.of(100..110)]);
+    assert_eq!(service["rpcs"], 110.0);
+    assert!(table.contains("unknown 75%, sleep 25%"), "{table}");
+    assert!(
+        warnings.contains("75% of the time is in RPCs that were only timed"),
+        "{warnings}"
+    );
+}
+
+#[test]
+fn an_rpc_counts_once_whichever_end_has_pooled_it() {
+    let [server, client] = [false, true].map(|is_client| Rows {
+        is_client,
+        ..DETAILED
+    });
+    let pooled = |rows: Rows, weight| Rows { weight, ..rows };
+    for ends in [
+        [pooled(server, 10).of(0..60), client.of(0..600)],
+        [server.of(0..600), pooled(client, 10).of(0..60)],
+        [pooled(server, 10).of(0..60), pooled(client, 6).of(40..140)],
+    ] {
+        assert_eq!(services(&ends).0["rpcs"], 600.0);
+    }
+}
+
+#[test]
+fn an_export_keeps_the_rows_as_they_were_recorded() {
+    let folder = Folder::new();
+    folder.write(
+        "t.csv",
+        format!("{HEADER}\n{}{}", DETAILED.of(0..10), LIGHT.of(10..90)),
+    );
+    folder.run("export t.csv -o out.csv");
+    assert_eq!(folder.read("out.csv").matches(",light,").count(), 80);
+}

@@ -1,0 +1,243 @@
+//! The light tier: turns that were only timed, against the turns that were played.
+
+#![allow(clippy::unwrap_used)]
+
+use narrows_telemetry::{
+    assembler::{Assembler, Bucket, Counted, Need, Occasion, Timing},
+    budget::Constraint,
+    event::{Endpoints, Event, EventKind, Sampling},
+    record::{Flags, Outcome, Record, Role, SizeClass, Tier},
+    units::{Instant, Seq, Span},
+};
+
+const BUSY: u16 = 80;
+const QUIET: u16 = 6_379;
+
+/// A server with one connection to each port, whose id is the port.
+struct Server {
+    assembler: Assembler,
+    now: Instant,
+    turns: u32,
+}
+
+impl Server {
+    fn new() -> Self {
+        let mut assembler = Assembler::new(100);
+        assembler.use_tiers();
+        for port in [BUSY, QUIET, 443] {
+            assembler.observe(&Event {
+                connection: port.into(),
+                at: Instant(0),
+                sampling: Sampling::EVERY_TURN,
+                follows_loss: false,
+                kind: EventKind::Open(&Endpoints {
+                    local: ([192, 0, 2, 1], port).into(),
+                    remote: ([192, 0, 2, 2], 40_000).into(),
+                    netns: None,
+                    role: Role::Server,
+                    role_guessed: false,
+                    midstream: false,
+                }),
+            });
+        }
+        Self {
+            assembler,
+            now: Instant(0),
+            turns: 0,
+        }
+    }
+
+    /// A request of 100 bytes, and an answer of 1,000.
+    fn turn(&mut self, port: u16, latency_us: u64) -> Timing {
+        let began = self.now;
+        self.now = began + Span::micros(latency_us);
+        self.turns += 1;
+        Timing {
+            connection: port.into(),
+            turn: self.turns - 1,
+            at: self.now,
+            occasion: Occasion::NextRequest(100),
+            server_port: port,
+            weight: 1,
+            began,
+            asked: began,
+            response: Some((self.now, self.now)),
+            ack: Some((self.now, false)),
+            request_seq: Seq(100 * self.turns),
+            request_bytes: 100,
+            response_bytes: 1_000,
+            first_segment: 100,
+            ..Timing::default()
+        }
+    }
+
+    /// Gives the counter that the last was offered.
+    fn answer(&mut self, port: u16, latencies_us: impl IntoIterator<Item = u64>) -> Option<u8> {
+        let mut counter = None;
+        for latency_us in latencies_us {
+            let timing = self.turn(port, latency_us);
+            counter = self.assembler.time(&timing);
+        }
+        counter
+    }
+
+    fn end_second(&mut self) -> (Vec<Record>, Need) {
+        let need = self.assembler.end_second().need;
+        (std::mem::take(self.assembler.records()), need)
+    }
+
+    /// One that knows the busy service's usual latency.
+    fn warmed_up() -> Self {
+        let mut server = Self::new();
+        server.answer(BUSY, usual(5_000));
+        server.end_second();
+        server
+    }
+}
+
+/// From 100 to 179 µs.
+fn usual(count: u64) -> impl Iterator<Item = u64> + Clone {
+    (0..count).map(|index| 100 + index * 37 % 80)
+}
+
+fn weight<'a>(rows: impl IntoIterator<Item = &'a Record>) -> u64 {
+    rows.into_iter().map(|row| u64::from(row.weight)).sum()
+}
+
+#[test]
+fn a_light_row_has_its_times_and_sizes_and_claims_no_more() {
+    let mut server = Server::new();
+    server.answer(QUIET, [700, 9_000]);
+    let (rows, need) = server.end_second();
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(Record::latency_us)),
+        [700, 9_000]
+    );
+    for row in rows {
+        assert_eq!((row.tier, row.weight), (Tier::Light, 1));
+        assert_eq!((row.request_bytes, row.response_bytes), (100, 1_000));
+        assert_eq!(row.budget.constraint(), Constraint::Unknown);
+    }
+    assert_eq!(need, Need::Unexplained);
+}
+
+#[test]
+fn a_few_rows_give_a_floods_exact_histogram_and_a_quiet_service_keeps_all_of_its_own() {
+    let mut server = Server::warmed_up();
+    let played = usual(20_000).chain((1..=300).map(|step| 90 * step));
+    server.answer(BUSY, played.clone());
+    server.answer(QUIET, usual(400));
+    let (rows, _) = server.end_second();
+    let (busy, quiet): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| row.connection == BUSY.into());
+    assert!(busy.len() < 200, "{}", busy.len());
+    for bound_us in [
+        100, 150, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000,
+    ] {
+        let within = busy.iter().filter(|row| row.latency_us() <= bound_us);
+        let expected = played.clone().filter(|&latency_us| latency_us <= bound_us);
+        assert_eq!(
+            weight(within.copied()),
+            expected.count() as u64,
+            "{bound_us}"
+        );
+    }
+    assert!(
+        busy.iter()
+            .all(|row| row.flags.contains(Flags::POOLED) == (row.weight > 1))
+    );
+    assert_eq!((quiet.len(), weight(quiet)), (400, 400));
+}
+
+#[test]
+fn forty_slow_rpcs_among_200_000_each_stand_for_themselves() {
+    let mut server = Server::warmed_up();
+    let mut rows = Vec::new();
+    for _ in 0..4 {
+        for _ in 0..10 {
+            server.answer(BUSY, usual(4_999).chain([2_000]));
+        }
+        rows.extend(server.end_second().0);
+    }
+    assert_eq!(weight(&rows), 200_000);
+    let slow = rows.iter().filter(|row| row.latency_us() == 2_000);
+    assert_eq!(Vec::from_iter(slow.map(|row| row.weight)), [1; 40]);
+}
+
+#[test]
+fn a_failure_in_a_flood_has_its_own_row() {
+    let mut server = Server::warmed_up();
+    server.answer(BUSY, usual(5_000));
+    let turn = server.turn(BUSY, 120);
+    server.assembler.time(&Timing {
+        occasion: Occasion::Close,
+        response: None,
+        response_bytes: 0,
+        ended: Some((Role::Server, turn.at)),
+        ..turn
+    });
+    let (rows, _) = server.end_second();
+    let failed = rows.iter().filter(|row| row.outcome.is_failure());
+    assert_eq!(
+        Vec::from_iter(failed.map(|row| (row.outcome, row.weight))),
+        [(Outcome::Unanswered, 1)]
+    );
+}
+
+#[test]
+fn what_the_source_counted_is_added_to_the_rows_that_are_like_it() {
+    let mut server = Server::warmed_up();
+    assert_eq!(server.answer(QUIET, [100]), None);
+    let counter = server.answer(BUSY, [100, 150]).unwrap();
+    let counted = |latency_us, rpcs| Counted {
+        size: SizeClass::of(100, 1_000),
+        latency: Bucket::of(latency_us),
+        rpcs,
+    };
+    server
+        .assembler
+        .add_counts(counter, &[counted(100, 9_000), counted(150, 50)]);
+    let (rows, _) = server.end_second();
+    let busy = rows.iter().filter(|row| row.connection == BUSY.into());
+    assert_eq!(
+        Vec::from_iter(busy.map(|row| (row.latency_us(), row.weight))),
+        [(100, 9_001), (150, 51)]
+    );
+}
+
+#[test]
+fn a_service_that_turns_slow_asks_for_detail() {
+    let mut server = Server::warmed_up();
+    server.answer(BUSY, usual(5_000));
+    assert_ne!(server.end_second().1, Need::TurnedSlow);
+    server.answer(BUSY, usual(80).chain([20_000; 20]));
+    assert_eq!(server.end_second().1, Need::TurnedSlow);
+}
+
+#[test]
+fn a_tls_handshake_is_no_rpc_and_its_time_is_the_first_ones() {
+    let mut server = Server::new();
+    // The client's Finished, of 80 bytes, goes with its first request.
+    for (first_segment, request_bytes, response_bytes, next) in [
+        (517, 517, 2_900, 80),
+        (80, 380, 5_000, 301),
+        (301, 301, 700, 302),
+    ] {
+        let turn = server.turn(443, 3_000);
+        let occasion = Occasion::NextRequest(next);
+        server.assembler.time(&Timing {
+            occasion,
+            first_segment,
+            request_bytes,
+            response_bytes,
+            ..turn
+        });
+    }
+    server.assembler.finish(server.now);
+    let (rows, _) = server.end_second();
+    let figures = |row: &Record| (row.request_bytes, row.response_bytes, row.latency_us());
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(figures)),
+        [(300, 5_000, 6_000), (301, 700, 3_000)]
+    );
+}
