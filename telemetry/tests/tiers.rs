@@ -165,6 +165,41 @@ fn forty_slow_rpcs_among_200_000_each_stand_for_themselves() {
 }
 
 #[test]
+fn in_a_flood_a_reply_that_pauses_is_one_slow_rpc_and_one_that_had_ended_counts_once() {
+    for goes_on in [true, false] {
+        let mut server = Server::warmed_up();
+        server.assembler.keep_whole_records();
+        server.answer(BUSY, usual(5_000));
+        let turn = server.turn(BUSY, 120);
+        let (at, occasion) = (turn.at + Span::secs(1), Occasion::AtRest);
+        server.assembler.time(&Timing {
+            at,
+            occasion,
+            ..turn
+        });
+        server.end_second();
+        let at = turn.began + Span::secs(3);
+        if goes_on {
+            server.assembler.time(&Timing {
+                at,
+                response: Some((turn.at, at)),
+                ack: Some((at, false)),
+                response_bytes: 5_000,
+                ..turn
+            });
+        }
+        server.assembler.finish(at);
+        let rows = server.assembler.whole_records().unwrap();
+        assert_eq!(weight(rows.iter().filter(|row| row.is_plain())), 5_001);
+        let slow = rows.iter().filter(|row| row.latency_us() > 1_000);
+        assert_eq!(
+            Vec::from_iter(slow.map(|row| (row.latency_us(), row.response_bytes, row.weight))),
+            Vec::from_iter(goes_on.then_some((3_000_000, 5_000, 1)))
+        );
+    }
+}
+
+#[test]
 fn a_failure_in_a_flood_has_its_own_row() {
     let mut server = Server::warmed_up();
     server.answer(BUSY, usual(5_000));

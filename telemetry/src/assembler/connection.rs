@@ -58,8 +58,8 @@ pub(super) struct Connection {
     pub owner: Option<Arc<Owner>>,
     /// With tiers, where its rows may come to stand for others.
     pub service: Option<SharedService>,
-    /// Its last row went there.
-    pub was_pooled: bool,
+    /// The row that would have gone there when the detailed tier stopped, but may go on in the light one.
+    pub at_rest: Option<Box<Record>>,
     pub path: Path,
     pub handshake: Handshake,
     pub opening: Opening,
@@ -89,7 +89,7 @@ impl Connection {
             endpoints,
             owner: None,
             service: None,
-            was_pooled: false,
+            at_rest: None,
             path,
             handshake: Handshake::default(),
             opening,

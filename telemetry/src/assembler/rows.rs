@@ -140,13 +140,17 @@ impl Connection {
             .service
             .as_ref()
             .filter(|service| is_whole && service.borrow().wants(&row.record));
-        self.was_pooled = service.is_some();
+
         if let Some(service) = service {
             output
                 .whole
                 .iter_mut()
                 .for_each(|whole| self.stitcher.finish(whole));
-            return service.borrow_mut().hold(row.record);
+            match row.may_continue {
+                true => self.at_rest = Some(row.record.into()),
+                false => service.borrow_mut().hold(row.record),
+            }
+            return;
         }
         if let Some(whole) = &mut output.whole {
             self.stitcher.add(&row.record, row.may_continue, whole);

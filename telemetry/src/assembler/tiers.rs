@@ -121,22 +121,23 @@ impl Assembler {
     /// All are in. Writes the detailed turns as they stood at `now`, and leaves the rest of each to the light tier.
     pub fn cut_detail(&mut self, now: Instant) {
         let Some(tiers) = &mut self.tiers else { return };
-        self.output.is_cutting = true;
         for (id, mut detailed) in self.connections.drain() {
+            self.output.is_cutting = tiers.connections.contains_key(&id);
             let Some(light) = tiers.connections.get_mut(&id) else {
                 detailed.stop(now, &mut self.output);
                 continue;
             };
-            let Some(mut written) = detailed.cut(now, &mut self.output) else {
-                continue;
-            };
-            written.is_pooled = detailed.was_pooled;
+            let written = detailed.cut(now, &mut self.output);
+            if let Some(record) = detailed.at_rest.take() {
+                light.rest(record);
+            }
+            tiers.unsettled.insert(id);
+            let Some(written) = written else { continue };
             let mut earlier = mem::replace(&mut light.stitcher, mem::take(&mut detailed.stitcher));
             self.output
                 .whole
                 .iter_mut()
                 .for_each(|whole| earlier.finish(whole));
-            tiers.unsettled.insert(id);
             (light.written, light.overlap_score) = (Some(written), detailed.overlap_score);
         }
         self.output.is_cutting = false;

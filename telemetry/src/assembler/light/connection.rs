@@ -42,7 +42,7 @@ pub(in crate::assembler) struct Written {
     /// Of the request and of the response.
     pub bytes: (u64, u64),
     pub is_open: bool,
-    /// It was counted as a whole RPC, and may have no row for more pieces to join.
+    /// It was counted while still open, and may have no row for more pieces to join.
     pub is_pooled: bool,
 }
 
@@ -54,6 +54,8 @@ pub(in crate::assembler) struct Connection {
     pub opening: Opening,
     pub stitcher: Stitcher,
     pub written: Option<Written>,
+    /// A busy service's RPC that seems whole. It is pooled unless its reply has only paused.
+    at_rest: Option<Box<Record>>,
     pub overlap_score: u8,
     pub heard_at: Instant,
     /// The last turn that the opening was told of.
@@ -87,6 +89,7 @@ impl Connection {
             opening,
             stitcher: Stitcher::default(),
             written: None,
+            at_rest: None,
             overlap_score: 0,
             heard_at: now,
             opened: None,
@@ -123,6 +126,7 @@ impl Connection {
         }
         if let Occasion::NextRequest(len) = timing.occasion {
             self.release(Sequel::Request(len), timing.at, output);
+            self.pool_rested();
         }
     }
 
@@ -312,32 +316,61 @@ impl Connection {
         if timing.weight == 0 {
             return;
         }
-        if self.is_for_pool(&entry, piece.number) {
-            self.service
-                .borrow_mut()
-                .pool(entry, || self.record(timing, piece, output).into());
-        } else {
+        let is_for_pool = self.is_for_pool(&entry, piece.number);
+        if is_for_pool && !may_continue {
+            let row = || self.record(timing, piece, output).into();
+            return self.service.borrow_mut().pool(entry, row);
+        }
+        let row = Row {
+            record: self.record(timing, piece, output),
+            may_continue,
+        };
+        match is_for_pool {
+            true => self.pool(row),
+            false => self.emit(row, output),
+        }
+    }
+
+    fn is_for_pool(&self, entry: &Entry, piece: u32) -> bool {
+        piece == 0 && self.service.borrow_mut().admit(entry) && entry.latency_us < PIECE.as_micros()
+    }
+
+    fn pool(&mut self, row: Row) {
+        let is_open = row.record.outcome == Outcome::Open;
+        if row.may_continue && !is_open {
+            return self.rest(row.record.into());
+        }
+        if let Some(written) = &mut self.written {
+            written.is_pooled |= is_open;
+        }
+        self.service.borrow_mut().pool_row(row.record.into());
+    }
+
+    pub fn rest(&mut self, record: Box<Record>) {
+        if let Some(earlier) = self.at_rest.replace(record) {
+            self.service.borrow_mut().pool_row(earlier);
+        }
+    }
+
+    fn pool_rested(&mut self) {
+        if let Some(record) = self.at_rest.take_if(|_| !self.opening.holds_rows()) {
+            self.service.borrow_mut().pool_row(record);
+        }
+    }
+
+    fn emit(&mut self, row: Row, output: &mut Output) {
+        let goes_on = |first: &mut Box<Record>| {
+            first.turn == row.record.turn && row.record.kind != Kind::Stream
+        };
+        if let Some(first) = self.at_rest.take_if(goes_on) {
             self.emit(
                 Row {
-                    record: self.record(timing, piece, output),
-                    may_continue,
+                    record: *first,
+                    may_continue: true,
                 },
                 output,
             );
         }
-    }
-
-    fn is_for_pool(&mut self, entry: &Entry, piece: u32) -> bool {
-        let is_pooled = piece == 0
-            && self.service.borrow_mut().admit(entry)
-            && entry.latency_us < PIECE.as_micros();
-        if let Some(written) = &mut self.written {
-            written.is_pooled |= is_pooled;
-        }
-        is_pooled
-    }
-
-    fn emit(&mut self, row: Row, output: &mut Output) {
         if row.record.is_plain() && row.record.response_bytes > 0 {
             self.opening.note_answer();
         }
@@ -362,7 +395,7 @@ impl Connection {
             }
             let entry = Entry::of(&row.record);
             if self.is_for_pool(&entry, row.record.piece) {
-                self.service.borrow_mut().pool(entry, || row.record.into());
+                self.pool(row);
             } else {
                 self.emit(row, output);
             }
@@ -378,6 +411,7 @@ impl Connection {
     }
 
     fn end_rpc(&mut self, output: &mut Output) {
+        self.pool_rested();
         if let Some(whole) = output.whole.as_mut().filter(|_| !self.opening.holds_rows()) {
             self.stitcher.finish(whole);
         }
@@ -391,7 +425,10 @@ impl Connection {
 
     /// Whether time alone would change nothing, short of its being forgotten.
     pub fn is_settled(&self) -> bool {
-        !self.opening.holds_rows() && self.stitcher.is_empty() && self.waiting.is_none()
+        !self.opening.holds_rows()
+            && self.stitcher.is_empty()
+            && self.at_rest.is_none()
+            && self.waiting.is_none()
     }
 
     /// Says whether the connection is still worth keeping.
@@ -401,7 +438,7 @@ impl Connection {
         if self.opening.holds_rows() && (silence > STILL_WAITING || self.written.is_some()) {
             self.release(Sequel::NothingYet, now, output);
         }
-        if silence > PIECE && !self.stitcher.is_empty() {
+        if silence > PIECE {
             self.end_rpc(output);
         }
         if silence > FORGET_IDLE {

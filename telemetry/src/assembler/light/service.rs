@@ -7,7 +7,7 @@ use super::{
     counters::Counted,
     pool::{Entry, Pool, SLOW_ROWS},
 };
-use crate::record::{Flags, Record};
+use crate::record::{Flags, Record, Tier};
 
 /// Up to this many light RPCs a second, each gets a row.
 pub const QUIET_ROWS: u32 = 500;
@@ -99,6 +99,13 @@ impl Service {
         match entry.is_rpc() && self.usual_us.is_none_or(is_slow) {
             true => self.pool.keep_if_slowest(entry, row),
             false => self.pool.count(entry, row),
+        }
+    }
+
+    pub(super) fn pool_row(&mut self, record: Box<Record>) {
+        match record.tier {
+            Tier::Detailed => self.hold(*record),
+            Tier::Light => self.pool(Entry::of(&record), || record),
         }
     }
 
