@@ -9,7 +9,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use narrows_testbed::programs;
+use narrows_testbed::{agent::Agent, programs};
 use serde_json::Value;
 
 use crate::rig::{Background, METRICS_PORT, Rig, agent_program, eventually, wait_for};
@@ -66,11 +66,13 @@ fn query(rig: &Rig, expression: &str) -> Option<f64> {
 fn prometheus_scrapes_true_counts_and_answers_every_rule_and_panel() {
     let rig = rig!();
     rig.nginx();
-    let agent = rig.serving_agent(
+    let agent = Agent::start_as(
         rig.beside_server(agent_program()),
+        rig.lab.cgroup(),
         &rig.path("records"),
-        &[],
-    );
+        &[&format!("--listen=127.0.0.1:{METRICS_PORT}")],
+    )
+    .unwrap();
     let _prometheus = start_prometheus(&rig);
     symlink("/usr/bin/curl", rig.path(ODD_NAME)).unwrap();
     let url = format!("http://{}/absent", rig.address());

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use narrows_testbed::{agent::Agent, flood, programs};
+use narrows_testbed::{agent::Agent, programs};
 use serde_json::Value;
 
 use crate::rig::{Background, METRICS_PORT, Rig, Row, agent_program, files, narrows, wait_for};
@@ -132,13 +132,19 @@ fn a_flood_is_counted_exactly_in_rows_metrics_digests_and_the_join() {
 #[test]
 fn beside_a_flood_a_quiet_service_has_one_row_for_each_rpc_and_a_slow_turn_is_explained() {
     let rig = rig!();
+    rig.nginx();
     let _server = serve_quietly(&rig);
     let agent = agent(&rig, &[AMPLE]);
-    flood::start(&rig.lab, rig.server()).unwrap();
+
     // The long one is open while the tracepoints come and go.
     let steps = [&["1"; 150][..], &["drop", "1", "drop", "2500"], &["40"; 80]].concat();
-    let took_us = ask_quietly(&rig, &steps);
-    assert_eq!(rig.metric("narrows_agent_tier"), 2.0);
+    let took_us = thread::scope(|scope| {
+        scope.spawn(|| saturate(&rig, "12"));
+        wait_for("the second tier", || {
+            rig.metric("narrows_agent_tier") == 2.0
+        });
+        ask_quietly(&rig, &steps)
+    });
     agent.stop().unwrap();
 
     let rows = rows_of_port(&rig, QUIET_PORT);
