@@ -1,6 +1,9 @@
 //! The packet hooks' fast path. It reads neither the socket's storage nor, for a server's data, the socket.
 
-use aya_ebpf::{EbpfContext, btf_maps::PerCpuArray, macros::btf_map, programs::SkBuffContext};
+use aya_ebpf::{
+    EbpfContext, bindings::__sk_buff, btf_maps::PerCpuArray, macros::btf_map,
+    programs::SkBuffContext,
+};
 use narrows_agent_ebpf::{
     control::{TIME_ONE_RUN_IN, Work, is_sampled},
     fast::{COUNTERS, Counts, FAST_CHOICES, FastTurn, QUIET_NS, ack, entry_index},
@@ -24,8 +27,9 @@ const MOST_BYTES: u32 = 1 << 30;
 static COUNTS: PerCpuArray<Counts, { 2 * COUNTERS }> = PerCpuArray::new();
 
 /// `None` leaves the packet to the slow path.
-#[inline(always)]
-pub fn take(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
+#[inline(never)]
+pub fn take<const OUTGOING: bool>(buffer: *mut __sk_buff) -> Option<()> {
+    let packet = &SkBuffContext::new(buffer);
     let Headers {
         tcp: header,
         payload_len,
@@ -37,7 +41,7 @@ pub fn take(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
         TIME_ONE_RUN_IN as u32,
     );
     let started = if is_timed { now_ns() } else { 0 };
-    let taken = follow(packet, &header, payload_len, outgoing);
+    let taken = follow(packet, &header, payload_len, OUTGOING);
     meter::finish(Work::Light, started);
     taken
 }

@@ -39,7 +39,7 @@ pub fn narrows_egress(packet: SkBuffContext) -> i32 {
 /// With tiers, these two take their place. To read a setting would cost the fast path a tenth of its time.
 #[cgroup_skb(ingress)]
 pub fn narrows_ingress_in_tiers(packet: SkBuffContext) -> i32 {
-    if fast::take(&packet, false).is_none() {
+    if fast::take::<false>(packet.skb.skb).is_none() {
         slow_path::<{ kind::INGRESS }>(&packet);
     }
     PASS
@@ -47,15 +47,20 @@ pub fn narrows_ingress_in_tiers(packet: SkBuffContext) -> i32 {
 
 #[cgroup_skb(egress)]
 pub fn narrows_egress_in_tiers(packet: SkBuffContext) -> i32 {
-    if fast::take(&packet, true).is_none() {
+    if fast::take::<true>(packet.skb.skb).is_none() {
         slow_path::<{ kind::EGRESS }>(&packet);
     }
     PASS
 }
 
+/// Linux 6.1 allows a chain of calls 512 bytes of stack, and rounds each frame up to 32. The longest
+/// chain is this one, so it has no frame to spare, and does not lie on top of the fast path's.
 #[inline(never)]
 fn slow_path<const DIRECTION: u8>(packet: &SkBuffContext) {
-    meter::run(|| observe(packet, DIRECTION));
+    meter::run(
+        #[inline(always)]
+        || observe(packet, DIRECTION),
+    );
 }
 
 /// Gives `Some` if the segment is of a detailed turn.

@@ -6,7 +6,7 @@ use crate::Folder;
 
 const HEADER: &str = "start,host,connection,role,process,local_addr,local_port,remote_addr,remote_port,kind,outcome,\
     request_seq,response_seq,request_bytes,response_bytes,recording_tier,flags,weight,duration_us,latency_us,\
-    budget_application_us,budget_unknown_us,cause_sleep_us,cause_unknown_us";
+    budget_application_us,budget_unknown_us,cause_sleep_us,cause_unknown_us,cause";
 
 #[derive(Clone, Copy)]
 struct Rows {
@@ -37,15 +37,15 @@ impl Rows {
             true => "c,1,client,curl,192.0.2.2,40000,192.0.2.1,80",
             false => "s,1,server,api,192.0.2.1,80,192.0.2.2,40000",
         };
-        let (tier, parts) = match self.is_light {
-            true => ("light", format!("0,{latency_us}")),
-            false => ("detailed", format!("{latency_us},0")),
+        let (tier, cause, parts) = match self.is_light {
+            true => ("light", "unknown", format!("0,{latency_us}")),
+            false => ("detailed", "sleep", format!("{latency_us},0")),
         };
         let flags = if weight > 1 { "pooled" } else { "" };
         let row = |number: u32| {
             let seq = 100 * number;
             format!(
-                "2026-03-01T12:00:00.{number:03}Z,{end},rpc,complete,{seq},{seq},100,100,{tier},{flags},{weight},{latency_us},{latency_us},{parts},{parts}\n"
+                "2026-03-01T12:00:00.{number:03}Z,{end},rpc,complete,{seq},{seq},100,100,{tier},{flags},{weight},{latency_us},{latency_us},{parts},{parts},{cause}\n"
             )
         };
         numbers.map(row).collect()
