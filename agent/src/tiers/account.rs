@@ -12,8 +12,9 @@ use super::plan::{Allowance, Costs, HookCosts};
 /// The budget is never of less than this many cores, so that a quiet host records everything.
 const FLOOR_CORES: f64 = 1.0;
 
-/// The probe's account of itself is a sample, so this share of the budget is all that is ever spent.
-const MARGIN: f64 = 0.98;
+/// The probe's account of itself is a sample, and leaves out some of the kernel's work in calling it.
+/// So this share of the budget is all that is ever spent.
+const MARGIN: f64 = 0.95;
 
 /// The share of that to aim for: with a good reserve, with a low one, and in debt. The rest fills the reserve.
 const AIM: [f64; 3] = [0.99, 0.95, 0.7];

@@ -138,6 +138,28 @@ impl Plan {
         plan.with_detail(costs, demand, (available - counting).max(least), allowance)
     }
 
+    /// The nearest to `wanted` that counts every second once. A window stands for its whole period, so that must
+    /// run its course, and the next must start where it ends. It only doubles, lest one dear second leave many unseen.
+    pub fn towards(&self, wanted: Self, unix_second: u64) -> Self {
+        let last_period = match self.light {
+            Share::Always => 1,
+            Share::Windows { period, .. } => period,
+        };
+        match wanted.light {
+            _ if !unix_second.is_multiple_of(last_period.into()) => self.clone(),
+            Share::Always => wanted,
+            Share::Windows { period, .. } => {
+                let aligned = 1 << unix_second.trailing_zeros().min(LONGEST_PERIOD.ilog2());
+                let period = period.min(2 * last_period).min(aligned);
+                let length = f64::from(period) / f64::from(wanted.light_weight);
+                Self {
+                    light: Share::Windows { period, length },
+                    ..wanted
+                }
+            }
+        }
+    }
+
     /// `spare` is what the light tier leaves.
     fn with_detail(self, costs: &Costs, demand: &Demand, spare: f64, allowance: Allowance) -> Self {
         let (hooks, spend) = (costs.tracepoints, spare + allowance.extra);
@@ -232,6 +254,39 @@ fn thin(demand: &Demand, mut room: f64, round: fn(f64) -> f64) -> Vec<(u16, u32)
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_second_is_counted_once_however_the_wanted_period_jumps() {
+        let (mut plan, mut counted_secs) = (Plan::EVERYTHING, 0.0);
+        for (second, period) in
+            (1_003..2_048).zip([8, 1, 16, 16, 0, 2, 16, 16, 16, 16, 4].into_iter().cycle())
+        {
+            let light = Share::Windows {
+                period,
+                length: f64::from(period) / 10.0,
+            };
+            let in_turns = Plan {
+                light,
+                light_weight: 10,
+                ..Plan::EVERYTHING
+            };
+            plan = plan.towards(
+                if period == 0 {
+                    Plan::EVERYTHING
+                } else {
+                    in_turns
+                },
+                second,
+            );
+            counted_secs += match plan.light {
+                Share::Always => 1.0,
+                Share::Windows { period, length } => {
+                    10.0 * length * f64::from(second.is_multiple_of(period.into()))
+                }
+            };
+        }
+        assert!((counted_secs - 1_045.0).abs() < 1e-6, "{counted_secs}");
+    }
 
     const COSTS: Costs = Costs {
         fixed: 0.001,
