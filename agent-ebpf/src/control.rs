@@ -28,7 +28,9 @@ pub struct Settings {
     /// Ports that belong to servers. Unused entries are zero.
     pub server_ports: [u16; MAX_SERVER_PORTS],
     /// Non-zero under `--sample auto`, when every turn is timed and the probe measures its own cost.
-    pub has_tiers: u32,
+    pub has_tiers: u16,
+    /// One of [`level`](crate::framing::level).
+    pub inspects: u16,
 }
 
 /// How many ports can be thinned at once.

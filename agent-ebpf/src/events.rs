@@ -33,6 +33,8 @@ pub mod kind {
     pub const CALL: u8 = 11;
     /// A [`Timed`](super::Timed).
     pub const TIMED: u8 = 12;
+    /// An [`Excerpt`](super::Excerpt), and then its bytes.
+    pub const EXCERPT: u8 = 13;
 }
 
 #[repr(C)]
@@ -252,6 +254,28 @@ pub mod seen {
     pub const SERVER_RESET: u32 = 1 << 6;
     /// The agent has found it at rest, and it has not moved since.
     pub const REPORTED: u32 = 1 << 7;
+}
+
+/// With `--inspect`: a stretch of a segment's payload, of which the first `len` bytes follow.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Excerpt {
+    pub header: Header,
+    pub seq: u32,
+    pub ack: u32,
+    pub skipped: u32,
+    pub len: u16,
+    /// Of [`excerpt`].
+    pub flags: u16,
+}
+
+/// Bits of [`Excerpt::flags`].
+pub mod excerpt {
+    pub const IS_SENT: u16 = 1;
+    pub const STARTS_SEGMENT: u16 = 1 << 1;
+    pub const ENDS_SEGMENT: u16 = 1 << 2;
+    /// It is of no protocol that is inspected. No bytes follow.
+    pub const IS_OTHER: u16 = 1 << 3;
 }
 
 /// The application read, or peeked.

@@ -8,5 +8,6 @@
 pub mod control;
 pub mod events;
 pub mod fast;
+pub mod framing;
 pub mod layout;
 pub mod threads;

@@ -2,12 +2,14 @@
 
 use std::{pin::pin, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use log::{info, warn};
 use narrows_telemetry::{
     event::Event,
     file::Origin,
+    inspect::Level,
     record::Record,
+    schema,
     units::{Instant, Span},
 };
 use tokio::{signal::unix::SignalKind, time};
@@ -90,6 +92,12 @@ struct Recorder {
 
 impl Recorder {
     fn start(options: &RunOptions) -> Result<Self> {
+        let is_taken = |(key, _): &&(String, String)| {
+            options.watch.inspect != Level::None && schema::OF_CALLS.contains(&key.as_str())
+        };
+        if let Some((key, _)) = options.labels.iter().find(is_taken) {
+            bail!("--inspect fills the column `{key}`: give that label another name");
+        }
         let mut source = Source::load(&options.watch)?;
         let listener = options.metrics.listen.map(metrics::bind).transpose()?;
         let origin = origin(options)?;
@@ -98,7 +106,7 @@ impl Recorder {
         // Capabilities belong to a thread, so this comes before any other starts.
         privileges::shed(Some(&options.out))?;
         let outputs = Outputs {
-            store: Store::start(folder, origin, &options.files)?,
+            store: Store::start(folder, origin, &options.files, options.watch.inspect)?,
             metrics: listener
                 .map(|listener| Metrics::serve(listener, &options.metrics))
                 .transpose()?,

@@ -8,10 +8,11 @@ use std::{
 
 use anyhow::Result;
 use log::info;
-use narrows_agent_ebpf::control::{Control, KEPT_FOR_PARENT};
+use narrows_agent_ebpf::control::{Control, KEPT_FOR_PARENT, is_sampled};
 use narrows_telemetry::{
     assembler::{Assembler, Waiting},
     event::{Event, EventKind},
+    inspect::Level,
     record::Record,
     units::{Instant, Span},
 };
@@ -69,6 +70,7 @@ pub struct Source {
     owners: Owners,
     assembler: Assembler,
     sample: Sample,
+    inspect: Level,
     cpu_budget: f64,
     /// Under `--sample auto`, once attached.
     tiers: Option<Tiers>,
@@ -106,6 +108,7 @@ impl Source {
             owners: Owners::new(cgroups, containers),
             assembler: Assembler::new(options.max_connections),
             sample: options.sample,
+            inspect: options.inspect,
             cpu_budget: options.cpu_budget,
             tiers: None,
             rows: 0,
@@ -123,14 +126,26 @@ impl Source {
         self.assembler.set_clock_origin(clock::origin_ns());
         self.last_tick = clock::now();
         self.tick_number = tick_at(self.last_tick).0;
+        let one_in = match self.sample {
+            Sample::OneIn(one_in) => one_in.get().min(KEPT_FOR_PARENT - 1).into(),
+            Sample::Auto => 1,
+        };
+        self.assembler
+            .use_inspection(self.inspect, move |request_seq| {
+                u32::from(is_sampled(request_seq.0, one_in)) * one_in
+            });
         match self.sample {
-            Sample::OneIn(one_in) => self.probe.set_control(Control {
-                one_in: one_in.get().min(KEPT_FOR_PARENT - 1).into(),
+            Sample::OneIn(_) => self.probe.set_control(Control {
+                one_in,
                 ..Control::default()
             })?,
             Sample::Auto => {
                 self.assembler.use_tiers();
-                self.tiers = Some(Tiers::start(self.cpu_budget, &mut self.probe)?);
+                self.tiers = Some(Tiers::start(
+                    self.cpu_budget,
+                    self.inspect,
+                    &mut self.probe,
+                )?);
             }
         }
         self.probe.hooks.attach_all(&self.watched)
@@ -296,6 +311,7 @@ impl Source {
                             screen(event, &self.filter, &mut self.assembler, sink)
                         }
                         Report::Clue(connection, clue) => self.assembler.consider(connection, clue),
+                        Report::Excerpt(excerpt) => self.assembler.inspect(excerpt),
                         Report::Timing(timing) => {
                             self.tiers
                                 .iter_mut()

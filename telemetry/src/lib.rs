@@ -25,6 +25,7 @@ mod constraint;
 pub mod digest;
 pub mod event;
 pub mod file;
+pub mod inspect;
 mod metrics;
 pub mod record;
 pub mod schema;

@@ -139,6 +139,8 @@ metrics! {
     whole recovery_latency_us: u32 = DELAY.pieces(Sum).end(Sender).features(&[("", 50)]);
     /// How long it waited with all sent and the send buffer full.
     whole send_buffer_latency_us: u32 = DELAY.pieces(Sum).end(Sender).features(&[("", 55)]);
+    /// How long a call's bytes waited for those of other calls on its connection.
+    whole behind_calls_us: u32 = DELAY.pieces(Sum).end(Sender);
     /// From the arrival of the peer's last byte to the read that took it.
     whole receive_queue_latency_us: u32 = DELAY.end(Each).features(&[("", 35)]).digest_features(&[(95, 35)]).compared();
     /// The RPC's bits over its request and response phases.

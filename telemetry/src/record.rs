@@ -1,4 +1,4 @@
-//! One row: an RPC, which is one turn of a TCP connection.
+//! One row: an RPC, which is one turn of a TCP connection or, with `--inspect`, one of its calls.
 //!
 //! [`schema`](crate::schema) gives each field's column and meaning. A metric
 //! that could not be measured is `None`, never zero.
@@ -12,6 +12,7 @@ use crate::{
     budget::{Budget, Waits},
     cause::{Causes, Evidence},
     event::{Endpoints, KernelName, Owner},
+    inspect::Names,
     units::Seq,
 };
 
@@ -24,6 +25,9 @@ pub struct Record {
     pub connection: u64,
     pub turn: u32,
     pub piece: u32,
+    /// For a call, its number on its connection.
+    pub stream: Option<u32>,
+    pub names: Names,
     pub request_seq: Seq,
     pub response_seq: Seq,
     pub request_bytes: u64,
@@ -53,6 +57,37 @@ pub struct Parent {
 }
 
 impl Record {
+    /// A complete RPC in which no data moved and no time passed.
+    pub(crate) fn bare(connection: u64, endpoints: Endpoints, start_us: i64) -> Self {
+        Self {
+            start_us,
+            endpoints,
+            owner: None,
+            connection,
+            turn: 0,
+            piece: 0,
+            stream: None,
+            names: Names::default(),
+            request_seq: Seq::default(),
+            response_seq: Seq::default(),
+            request_bytes: 0,
+            response_bytes: 0,
+            kind: Kind::Rpc,
+            outcome: Outcome::Complete,
+            flags: Flags::empty(),
+            weight: 1,
+            tier: Tier::Detailed,
+            dscp: None,
+            congestion_control: None,
+            budget: Budget::default(),
+            setup: Waits::default(),
+            causes: Causes::default(),
+            evidence: None,
+            parent: None,
+            metrics: Metrics::default(),
+        }
+    }
+
     /// What the caller waited.
     pub fn latency_us(&self) -> u64 {
         self.budget.duration_us() + self.setup.total_us()
@@ -240,13 +275,15 @@ bitflags! {
         const OPTIONS_CUT = 1 << 5;
         /// Its weight is a count: of itself, and of the RPCs like it in that second that have no row.
         const POOLED = 1 << 6;
+        /// `--inspect` found TLS records on its connection.
+        const TLS = 1 << 7;
     }
 }
 
 impl Flags {
     /// Separates the names in the `flags` column.
     pub const SEPARATOR: &str = "|";
-    pub const NAMES: [(Self, &str); 7] = [
+    pub const NAMES: [(Self, &str); 8] = [
         (Self::MIDSTREAM, "midstream"),
         (Self::ROLE_GUESSED, "role-guessed"),
         (Self::EVENTS_LOST, "events-lost"),
@@ -254,6 +291,7 @@ impl Flags {
         (Self::GAVE_UP, "gave-up"),
         (Self::OPTIONS_CUT, "options-cut"),
         (Self::POOLED, "pooled"),
+        (Self::TLS, "tls"),
     ];
 
     /// Reads the `flags` column, passing over names from a later release.

@@ -14,7 +14,8 @@ use flate2::read::GzDecoder;
 use narrows_telemetry::{
     budget::Constraint,
     capture,
-    record::{Flags, Record, Role},
+    inspect::Level,
+    record::{Flags, Kind, Outcome, Record, Role},
 };
 
 fn folder() -> Option<PathBuf> {
@@ -189,4 +190,68 @@ fn a_cut_window_scale_and_a_second_route_raise_no_alarm() {
         ),
         (100, 0)
     );
+}
+
+#[test]
+fn grpc_calls_match_tsharks_streams() {
+    let Some(folder) = folder() else { return };
+    for (name, port) in [("server-stream", 9_001), ("service-name", 38_888)] {
+        let path = folder.join(format!("deepflow_grpc-{name}.pcap"));
+        let mut tshark = Command::new("tshark");
+        tshark.arg("-r").arg(&path).args([
+            "-d",
+            &format!("tcp.port=={port},http2"),
+            "-Y",
+            "http2.streamid > 0",
+            "-T",
+            "fields",
+        ]);
+        for field in [
+            "frame.time_relative",
+            "tcp.dstport",
+            "http2.streamid",
+            "http2.length",
+            "http2.headers.path",
+            "http2.header.name",
+            "http2.header.value",
+        ] {
+            tshark.args(["-e", field]);
+        }
+        let text = String::from_utf8(tshark.output().unwrap().stdout).unwrap();
+        let packets = Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split('\t'))));
+        let bytes = |is_request: bool| {
+            let own = packets
+                .iter()
+                .filter(|packet| (packet[1] == port.to_string()) == is_request);
+            let lengths = own.flat_map(|packet| packet[3].split(','));
+            lengths
+                .map(|len| 9 + len.parse::<u64>().unwrap())
+                .sum::<u64>()
+        };
+        let (first, last) = (&packets[0], &packets[packets.len() - 1]);
+        let mut trailers = last[5].split(',').zip(last[6].split(','));
+        assert!(trailers.any(|field| field == ("grpc-status", "0")));
+
+        let options = capture::Options {
+            inspect: Level::Names,
+            ..capture::Options::default()
+        };
+        let rows = records_with(&path, options);
+        let [call] = &rows[..] else {
+            panic!("{name}: {rows:?}")
+        };
+        assert_eq!(call.stream, first[2].parse().ok());
+        assert_eq!(call.names.endpoint.as_deref(), Some(first[4]));
+        assert_eq!(call.names.status.unwrap().to_string(), "OK");
+        assert_eq!(
+            (call.request_bytes, call.response_bytes),
+            (bytes(true), bytes(false))
+        );
+        assert_eq!((call.kind, call.outcome), (Kind::Stream, Outcome::Complete));
+        let took_us = 1e6 * (last[0].parse::<f64>().unwrap() - first[0].parse::<f64>().unwrap());
+        assert!(
+            (call.budget.duration_us() as f64 - took_us).abs() < 1_000.0,
+            "{name}: {call:?}"
+        );
+    }
 }

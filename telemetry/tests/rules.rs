@@ -8,6 +8,7 @@
 use narrows_telemetry::{
     assembler::Assembler,
     budget::{Constraint, Phase, RULES_VERSION},
+    cause::Cause,
     event::{
         Endpoints, Event, EventKind, Qdisc, Sampling, Segment, SocketState, TcpFlags, TcpOptions,
     },
@@ -202,10 +203,13 @@ fn the_rules_are_those_of_their_version() {
         assert_eq!(row.causes.total_us(), row.latency_us());
         let parts =
             Phase::ALL.map(|phase| Constraint::ALL.map(|part| row.budget.in_phase(phase, part)));
+        // Only a call can wait behind another, and these are turns.
+        let mut causes = row.causes.0.to_vec();
+        assert_eq!(causes.remove(Cause::HeadOfLine as usize), 0);
         checksum.update(
             format!(
-                "{} {} {} {parts:?} {:?} {:?}",
-                row.kind, row.outcome, row.flags, row.setup.0, row.causes.0
+                "{} {} {} {parts:?} {:?} {causes:?}",
+                row.kind, row.outcome, row.flags, row.setup.0
             )
             .as_bytes(),
         );

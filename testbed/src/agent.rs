@@ -2,9 +2,10 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader},
     path::Path,
     process::{Child, ChildStderr, Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -91,10 +92,17 @@ impl Agent {
     }
 
     /// Interrupts the agent, and gives what it has logged since it was ready.
-    pub fn stop(mut self) -> Result<String> {
-        self.signal(Signal::SIGINT)?;
-        let mut said = String::new();
-        self.log.read_to_string(&mut said)?;
+    pub fn stop(self) -> Result<String> {
+        self.stop_after(|| {})
+    }
+
+    /// The same once `work` is done. Meanwhile the log is read, so that it may be long.
+    pub fn stop_after(mut self, work: impl FnOnce()) -> Result<String> {
+        let pid = Pid::from_raw(self.pid().try_into()?);
+        let reader = thread::spawn(move || io::read_to_string(self.log));
+        work();
+        kill(pid, Signal::SIGINT)?;
+        let said = reader.join().ok().context("the log's reader panicked")??;
         let status = self.process.wait()?;
         ensure!(
             status.success(),

@@ -10,6 +10,7 @@ use crate::{packages, shell};
 pub fn agent(options: &[&str]) -> Result<()> {
     let tools = [
         ("wrk", "wrk"),
+        ("h2load", "nghttp2-client"),
         ("tcpdump", "tcpdump"),
         ("perf", "linux-perf"),
     ];

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{packages, shell};
 
-const READERS: [&str; 2] = ["rpcs", "capture"];
+const READERS: [&str; 3] = ["rpcs", "capture", "payload"];
 
 const COVERAGE: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \

@@ -30,7 +30,7 @@ Usage: cargo xtask COMMAND
   bench model --fleet    Model 44 million RPCs from 200 hosts
   bench model --links    Link up to ten million rows
   bench causal           Run causal maps beside PyPI's dagma; --only picks parts, --data DIR adds real tables
-  fuzz [SECONDS]         Fuzz the .rpcs and capture readers
+  fuzz [SECONDS]         Fuzz the readers of .rpcs files, captures and payload
   package [--test]       Build a static agent, a tarball and a .deb; --test installs and records with it
   soak [--minutes N]     Run that agent under connection churn, and check that its memory is flat
   build-ebpf [--lint]    Install the eBPF toolchain and rebuild the committed probe";

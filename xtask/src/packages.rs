@@ -42,6 +42,13 @@ pub const TESTS: &[Need<'_>] = &[
     ("tshark", "tshark"),
     ("redis-server", "redis-server"),
     ("h2load", "nghttp2-client"),
+    ("nghttpd", "nghttp2-server"),
+    ("go", "golang-go"),
+    (
+        "/usr/share/doc/golang-google-grpc-dev",
+        "golang-google-grpc-dev",
+    ),
+    ("/usr/share/doc/python3-grpcio", "python3-grpcio"),
     ("openssl", "openssl"),
     ("tmux", "tmux"),
     ("promtool", "prometheus"),

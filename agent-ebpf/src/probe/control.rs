@@ -5,7 +5,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use narrows_agent_ebpf::{
-    control::{Control, MAX_SERVER_PORTS, MAX_THINNED_PORTS, Settings, is_sampled},
+    control::{Control, MAX_SERVER_PORTS, MAX_THINNED_PORTS, Settings, is_sampled, mix},
     layout::Field,
 };
 
@@ -18,6 +18,7 @@ static SETTINGS: Settings = Settings {
     sees_writes: 0,
     server_ports: [0; MAX_SERVER_PORTS],
     has_tiers: 0,
+    inspects: 0,
 };
 
 #[btf_map]
@@ -36,6 +37,11 @@ pub fn current() -> Option<&'static Control> {
 #[inline(always)]
 pub fn has_tiers() -> bool {
     overridden(&SETTINGS.has_tiers) != 0
+}
+
+#[inline(always)]
+pub fn inspects() -> u16 {
+    overridden(&SETTINGS.inspects)
 }
 
 #[inline(always)]
@@ -94,6 +100,22 @@ pub fn detail_weight(request_seq: u32, server_port: u16, now: u64) -> u16 {
         weight as u16
     } else {
         0
+    }
+}
+
+/// The same for a connection with calls, which the agent samples one by one. It stays detailed after a window, for its calls to end.
+#[inline(always)]
+pub fn detail_weight_of_calls(cookie: u64, weight: u16, server_port: u16, now: u64) -> u16 {
+    /// A thinned port's connections take turns of about 4 s.
+    const TURN_BITS: u32 = 32;
+    match current() {
+        Some(_) if !has_tiers() => 1,
+        Some(control) if !control.detail.holds(now) => weight,
+        _ => detail_weight(
+            cookie as u32 ^ mix((now >> TURN_BITS) as u32),
+            server_port,
+            now,
+        ),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writes events to the rings, and counts those that do not fit.
 
 use aya_ebpf::{
-    bindings::BPF_RB_NO_WAKEUP,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     btf_maps::PerCpuArray,
     macros::{btf_map, map},
     maps::RingBuf,
@@ -41,6 +41,12 @@ macro_rules! rings {
 rings! {
     0 => RING_0, 1 => RING_1, 2 => RING_2, 3 => RING_3,
     4 => RING_4, 5 => RING_5, 6 => RING_6, 7 => RING_7,
+}
+
+#[inline(always)]
+pub fn is_half_full(socket: &Socket) -> bool {
+    let ring = ring(socket.ring);
+    2 * ring.query(BPF_RB_AVAIL_DATA.into()) > ring.query(BPF_RB_RING_SIZE.into())
 }
 
 /// Counts a loss, and tells the agent's log of each CPU's first.

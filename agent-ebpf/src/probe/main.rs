@@ -1,5 +1,5 @@
 //! The kernel programs. They timestamp and sample, and interpret nothing.
-//! They never change, delay or drop a packet, and never read payload.
+//! They never change, delay or drop a packet, and only those in `inspect` read payload.
 //!
 //! The cgroup hooks mark the sockets to watch. Tracepoints fire for the whole
 //! host, and leave at once for a socket without a mark. Needs Linux 6.1.
@@ -13,6 +13,7 @@ mod emit;
 mod encrypted;
 mod fast;
 mod headers;
+mod inspect;
 mod kernel;
 mod lifecycle;
 mod light;

@@ -28,6 +28,14 @@ pub fn run(hook: impl FnOnce() -> Option<()>) {
     finish(work(hook()), started);
 }
 
+/// Runs one whose work goes on in every tier.
+#[inline(always)]
+pub fn run_light(hook: impl FnOnce() -> Option<()>) {
+    let started = start();
+    hook();
+    finish(Work::Light, started);
+}
+
 /// A hook gives `Some` if it worked for a detailed turn.
 #[inline(always)]
 fn work(detail: Option<()>) -> Work {

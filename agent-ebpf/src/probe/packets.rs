@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The only verdict that these hooks give.
-const PASS: i32 = 1;
+pub const PASS: i32 = 1;
 
 #[cgroup_skb(ingress)]
 pub fn narrows_ingress(packet: SkBuffContext) -> i32 {
@@ -115,7 +115,7 @@ fn observe(packet: &SkBuffContext, direction: u8) -> Option<()> {
     if has_tiers() {
         time(packet, &headers, outgoing, tcp, socket, timed_at);
     }
-    if !was_sampled && !(toward_server && has_tracepoints()) {
+    if !(was_sampled || (toward_server && has_tracepoints())) {
         return None;
     }
     let slot = Slot::of(tcp);

@@ -10,6 +10,7 @@ use aya_ebpf::{
 use narrows_agent_ebpf::{
     control::{KEPT_FOR_PARENT, mix},
     events::{Turn, seen},
+    framing::level,
     layout::Field,
 };
 
@@ -112,6 +113,8 @@ pub struct Socket {
     /// Its qdisc plays a network, and so is part of the path.
     pub is_emulated: bool,
     pub has_shared_thread: bool,
+    /// `--inspect` has found that it carries several calls at once.
+    pub has_calls: bool,
 }
 
 /// How the probe came to meet a connection.
@@ -177,11 +180,11 @@ impl Socket {
     #[inline(always)]
     fn choose(&mut self, tcp: Object, request_seq: u32, now: u64) {
         self.is_for_parent = false;
-        self.set_weight(control::detail_weight(
-            request_seq,
-            self.server_port(tcp),
-            now,
-        ));
+        let port = self.server_port(tcp);
+        self.set_weight(match control::inspects() != level::NONE && self.has_calls {
+            true => control::detail_weight_of_calls(self.cookie, self.weight, port, now),
+            false => control::detail_weight(request_seq, port, now),
+        });
     }
 
     #[inline(always)]

@@ -15,6 +15,7 @@ use std::{
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ipnet::IpNet;
+use narrows_telemetry::inspect::Level;
 
 pub use self::values::Sample;
 use self::values::{address_range, duration, label, percent, period, port_range, size};
@@ -49,6 +50,7 @@ pub enum Command {
   sudo narrows-agent run --out records --duration 30s
   sudo narrows-agent run --out records --cgroup system.slice/nginx.service --sample 1
   sudo narrows-agent run --out records --port 5432 --trace --duration 1m
+  sudo narrows-agent run --out records --port 50051 --inspect names
   sudo narrows-agent run --out records --digest --max-disk 5GB --listen 127.0.0.1:9464
   sudo narrows-agent run --config /etc/narrows/agent.toml")]
     Run(Box<RunOptions>),
@@ -64,6 +66,7 @@ pub enum Command {
 Examples:
   sudo narrows-agent top
   sudo narrows-agent top --port 443 --by process --sort p99
+  sudo narrows-agent top --inspect names --sort errors
   sudo narrows-agent top --json --count 10 | jq .p99_us"
     )]
     Top(Box<TopOptions>),
@@ -154,6 +157,10 @@ pub struct WatchOptions {
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percent)]
     pub cpu_budget: f64,
 
+    /// What to read of payload: `frames` tells HTTP/2's and gRPC's calls apart, and `names` adds endpoints and statuses
+    #[arg(long, value_name = "none|frames|names", default_value = "none")]
+    pub inspect: Level,
+
     /// Leave out the scheduler's hooks. Time inside a server then has the cause `unknown`
     #[arg(long)]
     pub no_scheduler: bool,
@@ -166,7 +173,7 @@ pub struct WatchOptions {
     #[arg(long, value_name = "N")]
     pub rings: Option<usize>,
 
-    /// The size of each ring, rounded up to a power of two [default: 4 MiB in all, or 8 with --sample N, and at least 2 MiB each]
+    /// The size of each ring, rounded up to a power of two [default: 4 MiB in all, or 8 with --sample N or --inspect, and at least 2 MiB each]
     #[arg(long, value_name = "KIB", value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
     pub ring_kib: Option<u32>,
 
@@ -237,15 +244,15 @@ pub struct MetricsOptions {
 
 #[derive(Args)]
 pub struct TopOptions {
-    /// What makes a line
-    #[arg(long, value_enum, default_value_t = Grouping::Both)]
+    /// What makes a line. With `--inspect names`, the default is `endpoint`
+    #[arg(long, value_enum, default_value_t = Grouping::Both, default_value_if("inspect", "names", "endpoint"))]
     pub by: Grouping,
 
     /// The column to sort by
     #[arg(long, value_enum, default_value_t = Order::Rpcs)]
     pub sort: Order,
 
-    /// Show only lines whose process, role, port, peer or constraint has each of these words
+    /// Show only lines whose process, role, port, peer, endpoint or constraint has each of these words
     #[arg(long, value_name = "WORDS")]
     pub filter: Option<String>,
 
@@ -273,6 +280,8 @@ pub enum Grouping {
     Process,
     /// A peer, with every process and port
     Peer,
+    /// A process, with one port and one endpoint. It needs `--inspect names`
+    Endpoint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -281,6 +290,7 @@ pub enum Order {
     Peer,
     Rpcs,
     Failed,
+    Errors,
     P50,
     P99,
     Throughput,

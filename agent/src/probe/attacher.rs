@@ -30,13 +30,13 @@ use crate::privileges;
 
 pub struct Attacher {
     /// Each with its type of attachment.
-    programs: [(OwnedFd, u32); 2],
+    programs: Vec<(OwnedFd, u32)>,
     cgroups: Vec<(PathBuf, File)>,
     child: Option<(UnixStream, ClockId)>,
 }
 
 impl Attacher {
-    pub fn new(programs: [(OwnedFd, u32); 2], cgroups: &[PathBuf]) -> Result<Self> {
+    pub fn new(programs: Vec<(OwnedFd, u32)>, cgroups: &[PathBuf]) -> Result<Self> {
         let open = |path: &PathBuf| {
             Ok((
                 path.clone(),
@@ -143,8 +143,8 @@ fn receive(child: &UnixStream) -> Result<Option<OwnedFd>> {
     )?;
     anyhow::ensure!(message.bytes > 0, "its socket is closed");
     Ok(message.cmsgs()?.find_map(|message| match message {
-        // SAFETY: the kernel has just made this descriptor for us.
         ControlMessageOwned::ScmRights(passed) => {
+            // SAFETY: the kernel has just made this descriptor for us.
             Some(unsafe { OwnedFd::from_raw_fd(*passed.first()?) })
         }
         _ => None,

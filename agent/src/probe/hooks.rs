@@ -14,22 +14,28 @@ use aya::{
 
 use super::{attacher::Attacher, btf::Hook, syscall};
 
-/// Each with its type of attachment.
-pub fn packet_hooks(has_tiers: bool) -> [(&'static str, u32); 2] {
-    let [ingress, egress] = match has_tiers {
+/// Each with its type of attachment. They run in this order.
+pub fn packet_hooks(has_tiers: bool, inspects: bool) -> Vec<(&'static str, u32)> {
+    let main = match has_tiers {
         true => ["narrows_ingress_in_tiers", "narrows_egress_in_tiers"],
         false => ["narrows_ingress", "narrows_egress"],
     };
-    [
-        (ingress, syscall::CGROUP_INGRESS),
-        (egress, syscall::CGROUP_EGRESS),
-    ]
+    let inspecting = inspects.then_some(["narrows_inspect_ingress", "narrows_inspect_egress"]);
+    let pairs = [main].into_iter().chain(inspecting);
+    let typed = |[ingress, egress]: [&'static str; 2]| {
+        [
+            (ingress, syscall::CGROUP_INGRESS),
+            (egress, syscall::CGROUP_EGRESS),
+        ]
+    };
+    pairs.flat_map(typed).collect()
 }
 
 pub struct Hooks {
     ebpf: Ebpf,
     tracepoints: Vec<Hook>,
     has_tiers: bool,
+    inspects: bool,
     attacher: Option<Attacher>,
     rare: Vec<BtfTracePointLink>,
     detail: Vec<BtfTracePointLink>,
@@ -37,11 +43,12 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn new(ebpf: Ebpf, tracepoints: Vec<Hook>, has_tiers: bool) -> Self {
+    pub fn new(ebpf: Ebpf, tracepoints: Vec<Hook>, has_tiers: bool, inspects: bool) -> Self {
         Self {
             ebpf,
             tracepoints,
             has_tiers,
+            inspects,
             attacher: None,
             rare: Vec::new(),
             detail: Vec::new(),
@@ -51,17 +58,14 @@ impl Hooks {
 
     /// Tracepoints go first, so that no socket is marked before they can see it.
     pub fn attach_all(&mut self, cgroups: &[PathBuf]) -> Result<()> {
-        let [ingress, egress] =
-            packet_hooks(self.has_tiers).map(|(name, attach_type)| -> Result<_> {
-                Ok((
-                    program(&mut self.ebpf, name)?
-                        .fd()?
-                        .as_fd()
-                        .try_clone_to_owned()?,
-                    attach_type,
-                ))
-            });
-        let mut attacher = Attacher::new([ingress?, egress?], cgroups)?;
+        let open = |(name, attach_type): (&str, u32)| {
+            let program = program(&mut self.ebpf, name)?;
+            Ok((program.fd()?.as_fd().try_clone_to_owned()?, attach_type))
+        };
+        let programs = packet_hooks(self.has_tiers, self.inspects)
+            .into_iter()
+            .map(open);
+        let mut attacher = Attacher::new(programs.collect::<Result<_>>()?, cgroups)?;
         if self.has_tiers {
             attacher.start_child()?;
         }

@@ -25,10 +25,11 @@ use aya::{
     programs::{BtfTracePoint, CgroupSkb, ProgramError},
 };
 use aya_log::EbpfLogger;
-use narrows_agent_ebpf::control::{
-    Control, Loss, MAX_RINGS, MAX_SERVER_PORTS, Meter, Settings, TIME_ONE_RUN_IN,
+use narrows_agent_ebpf::{
+    control::{Control, Loss, MAX_RINGS, MAX_SERVER_PORTS, Meter, Settings, TIME_ONE_RUN_IN},
+    framing::level,
 };
-use narrows_telemetry::units::Instant;
+use narrows_telemetry::{inspect::Level, units::Instant};
 
 use self::{
     btf::Group,
@@ -55,7 +56,7 @@ const CALL_NS: u64 = 40;
 /// A ring has one lock, which about this many busy cores can share.
 const CORES_PER_RING: usize = 4;
 
-/// Without tiers, and with them.
+/// Without tiers or with `--inspect`, and otherwise.
 const TOTAL_RING_KIB: [u32; 2] = [8 << 10, 4 << 10];
 const MIN_RING_KIB: u32 = 2 << 10;
 
@@ -68,6 +69,7 @@ pub struct Options {
     server_ports: [u16; MAX_SERVER_PORTS],
     follows_threads: bool,
     has_tiers: bool,
+    inspect: Level,
 }
 
 impl Options {
@@ -84,7 +86,7 @@ impl Options {
             "--rings must be 1, 2, 4 or 8"
         );
         let has_tiers = options.sample == Sample::Auto;
-        let total_kib = TOTAL_RING_KIB[usize::from(has_tiers)];
+        let total_kib = TOTAL_RING_KIB[usize::from(has_tiers && options.inspect == Level::None)];
         let ring_kib = options
             .ring_kib
             .unwrap_or((total_kib / rings as u32).max(MIN_RING_KIB));
@@ -102,6 +104,7 @@ impl Options {
             server_ports,
             follows_threads: !options.no_scheduler,
             has_tiers,
+            inspect: options.inspect,
         })
     }
 
@@ -113,6 +116,7 @@ impl Options {
             server_ports: [0; MAX_SERVER_PORTS],
             follows_threads: true,
             has_tiers: true,
+            inspect: Level::Names,
         }
     }
 }
@@ -178,6 +182,11 @@ impl Probe {
             ring_mask: options.rings as u32 - 1,
             server_ports: options.server_ports,
             has_tiers: options.has_tiers.into(),
+            inspects: match options.inspect {
+                Level::None => level::NONE,
+                Level::Frames => level::FRAMES,
+                Level::Names => level::NAMES,
+            },
         };
         let ring_names: Vec<String> = (0..options.rings)
             .map(|index| format!("RING_{index}"))
@@ -200,7 +209,8 @@ impl Probe {
             "the kernel refused the probe's maps; in a container or under lockdown, BPF may be denied even to root",
         )?;
 
-        for (name, _) in packet_hooks(options.has_tiers) {
+        let inspects = options.inspect != Level::None;
+        for (name, _) in packet_hooks(options.has_tiers, inspects) {
             let program: &mut CgroupSkb = program(&mut ebpf, name)?.try_into()?;
             program.load().map_err(|error| refusal(name, error))?;
         }
@@ -226,7 +236,7 @@ impl Probe {
             meter: take_map(&mut ebpf, "METER")?.try_into()?,
             losses: take_map(&mut ebpf, "LOSSES")?.try_into()?,
             logger: EbpfLogger::init(&mut ebpf)?,
-            hooks: Hooks::new(ebpf, hooks().collect(), options.has_tiers),
+            hooks: Hooks::new(ebpf, hooks().collect(), options.has_tiers, inspects),
             light,
         })
     }

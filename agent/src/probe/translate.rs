@@ -14,6 +14,7 @@ use narrows_telemetry::{
         Endpoints, Event, EventKind, KernelName, Qdisc, Sampling, Segment, SocketState, TcpFlags,
         TcpOptions,
     },
+    inspect::Excerpt,
     record::{Link, Parent, Role},
     units::{Instant, Seq, Span},
 };
@@ -35,6 +36,7 @@ pub enum Report<'a> {
     /// With its connection.
     Clue(u64, Clue<'a>),
     Timing(&'a Timing),
+    Excerpt(Excerpt<'a>),
 }
 
 /// Hands `observe` the events and clues in one record, and gives its time.
@@ -46,6 +48,10 @@ pub fn record(
     let header: &Header = view(bytes)?;
     if header.kind == kind::TIMED {
         observe(Report::Timing(&timing::timing(view(bytes)?)));
+        return Some(Instant(header.time_ns));
+    }
+    if header.kind == kind::EXCERPT {
+        observe(Report::Excerpt(excerpt(bytes)?));
         return Some(Instant(header.time_ns));
     }
     find_clue(bytes, header, |clue| {
@@ -128,6 +134,32 @@ pub fn record(
         _ => {}
     }
     Some(Instant(now))
+}
+
+fn excerpt(record: &[u8]) -> Option<Excerpt<'_>> {
+    use events::excerpt::{ENDS_SEGMENT, IS_OTHER, IS_SENT, STARTS_SEGMENT};
+    /// No protocol starts so. They stand for bytes that the probe has looked at, and kept to itself.
+    const OTHER: [u8; 5] = [0; 5];
+    let event: &events::Excerpt = view(record)?;
+    let has = |flag: u16| event.flags & flag != 0;
+    let (bytes, skipped) = match has(IS_OTHER) {
+        true => (&OTHER[..], event.skipped.saturating_sub(OTHER.len() as u32)),
+        false => (
+            record.get(size_of_val(event)..)?.get(..event.len.into())?,
+            event.skipped,
+        ),
+    };
+    Some(Excerpt {
+        connection: event.header.socket,
+        at: Instant(event.header.time_ns),
+        is_sent: has(IS_SENT),
+        seq: Seq(event.seq),
+        ack: Seq(event.ack),
+        bytes,
+        skipped,
+        starts_segment: has(STARTS_SEGMENT),
+        ends_segment: has(ENDS_SEGMENT),
+    })
 }
 
 fn find_clue(bytes: &[u8], header: &Header, mut take: impl FnMut(Clue<'_>)) -> Option<()> {

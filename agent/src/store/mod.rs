@@ -12,8 +12,9 @@ use narrows_telemetry::{
     digest::{self, Digester, Layout},
     event::Event,
     file::{self, HostRecord, Origin},
+    inspect::Level,
     record::Record,
-    trace,
+    schema, trace,
 };
 
 pub use self::folder::Folder;
@@ -35,12 +36,20 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn start(folder: Folder, origin: Origin, options: &FileOptions) -> Result<Self> {
+    pub fn start(
+        folder: Folder,
+        origin: Origin,
+        options: &FileOptions,
+        inspect: Level,
+    ) -> Result<Self> {
         let mut openings = vec![(Kind::Rows, file::Encoder::opening(origin.clone())?)];
         let (mut digests, mut trace) = (None, None);
         if options.digest {
-            let layout =
-                Layout::default().and_by(origin.labels.iter().map(|(key, _)| key.as_str()));
+            let names = [schema::ENDPOINT, schema::STATUS]
+                .into_iter()
+                .filter(|_| inspect == Level::Names);
+            let layout = Layout::default()
+                .and_by(names.chain(origin.labels.iter().map(|(key, _)| key.as_str())));
             let opening = digest::Encoder::opening(origin.clone(), layout.clone())?;
             openings.push((Kind::Digests, opening));
             digests = Some((

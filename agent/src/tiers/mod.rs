@@ -14,6 +14,7 @@ use log::debug;
 use narrows_agent_ebpf::control::{Control, Window};
 use narrows_telemetry::{
     assembler::{Assembler, Second},
+    inspect::Level,
     units::{Instant, Span},
 };
 
@@ -65,11 +66,13 @@ pub struct Tiers {
     detail_linger: [Span; 2],
     detailed_one_in: f64,
     estimated: Span,
+    /// A gap in the packet hooks would lose frames and HPACK's tables, so they stay on at any cost.
+    inspects: bool,
 }
 
 impl Tiers {
     /// All hooks are about to be attached.
-    pub fn start(percent: f64, probe: &mut Probe) -> Result<Self> {
+    pub fn start(percent: f64, inspect: Level, probe: &mut Probe) -> Result<Self> {
         let tiers = Self {
             activity: Activity::default(),
             account: Account::new(percent, clocks(probe)?),
@@ -89,6 +92,7 @@ impl Tiers {
             detail_linger: [DETAIL_LINGER[0], LIGHT_LINGER[1]],
             detailed_one_in: 1.0,
             estimated: Span::ZERO,
+            inspects: inspect != Level::None,
         };
         probe.set_control(tiers.control)?;
         Ok(tiers)
@@ -158,16 +162,18 @@ impl Tiers {
             self.light_linger = nearly_all.clamp(LIGHT_LINGER[0], LIGHT_LINGER[1]);
             self.detail_linger[0] = most.clamp(DETAIL_LINGER[0], DETAIL_LINGER[1]);
         }
-        let (mut costs, allowance) = (
+        let (mut costs, mut allowance) = (
             self.account.costs(second.connections),
             self.account.allowance(second.need),
         );
         (costs.light.linger, costs.tracepoints.linger) =
             (self.light_linger.as_secs(), self.detail_linger[0].as_secs());
+        allowance.covers_light |= self.inspects;
         let affordable = Span((1e9 * allowance.for_waiting / costs.tracepoints.rate) as u64);
         self.detail_linger[1] = affordable.clamp(self.detail_linger[0], DETAIL_LINGER[1]);
         if self.plan != Plan::EVERYTHING || !self.account.covers_burst() {
-            self.plan = self.plan.next(&costs, &self.account.demand, allowance);
+            let wanted = self.plan.next(&costs, &self.account.demand, allowance);
+            self.plan = self.plan.towards(wanted, unix_second);
         }
         debug!(
             "{costs:.6?} {allowance:.5?} {:?} {:.4?}",
@@ -195,7 +201,9 @@ impl Tiers {
         }
         let light_is_over = self.light.lingered(now) >= Some(self.light_linger);
         if let Some(lingered) = self.detail.lingered(now) {
-            let is_done = lingered >= DETAIL_LINGER[0] && !assembler.has_detail_in_progress(now);
+            let window_end = Instant(self.detail.window.until_ns);
+            let is_done =
+                lingered >= DETAIL_LINGER[0] && !assembler.has_detail_from(window_end, now);
             if light_is_over || is_done || lingered >= self.detail_linger[1] {
                 assembler.expect_cut();
                 self.cut_detail(probe)?;
@@ -309,7 +317,7 @@ impl Tiers {
         self.activity.light.attached += elapsed * f64::from(self.light.is_attached);
         self.activity.tracepoints.attached += elapsed * f64::from(self.detail.is_attached);
         if window.until_ns != u64::MAX {
-            self.estimated = self.estimated + (now - since);
+            self.estimated += now - since;
         }
     }
 }

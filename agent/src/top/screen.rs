@@ -116,11 +116,18 @@ impl Page {
             KeyCode::Char('/') => self.is_typing = true,
             KeyCode::Char(' ') => self.is_paused ^= true,
             KeyCode::Char('r') => view.is_reversed ^= true,
-            KeyCode::Char('g') => view.by = next(view.by, 1),
+            KeyCode::Char('g') => {
+                view.by = next(view.by, 1);
+                if view.by == Grouping::Endpoint && !view.has_names {
+                    view.by = next(view.by, 1);
+                }
+            }
             KeyCode::Left | KeyCode::Right => {
                 let step = if key.code == KeyCode::Left { -1 } else { 1 };
                 view.order = next(view.order, step);
-                if !Field::of(view.order).is_in(view.by) {
+                if !Field::of(view.order).is_in(view.by)
+                    || (view.order == Order::Errors && !view.has_names)
+                {
                     view.order = next::<Order>(view.order, step);
                 }
                 view.is_reversed = false;
@@ -192,6 +199,7 @@ impl Page {
             Grouping::Both => "process+peer",
             Grouping::Process => "process",
             Grouping::Peer => "peer",
+            Grouping::Endpoint => "endpoint",
         };
         let sampling = match status.one_in {
             1 => "every RPC".to_owned(),

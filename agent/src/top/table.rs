@@ -26,8 +26,10 @@ pub enum Field {
     Service,
     Port,
     Peer,
+    Endpoint,
     Rpcs,
     Failed,
+    Errors,
     P50,
     P99,
     Throughput,
@@ -38,15 +40,15 @@ pub enum Field {
 
 impl Field {
     #[rustfmt::skip]
-    const ALL: [Self; 13] = [
-        Self::Process, Self::Role, Self::Service, Self::Port, Self::Peer, Self::Rpcs, Self::Failed,
+    const ALL: [Self; 15] = [
+        Self::Process, Self::Role, Self::Service, Self::Port, Self::Peer, Self::Endpoint, Self::Rpcs, Self::Failed, Self::Errors,
         Self::P50, Self::P99, Self::Throughput, Self::Budget, Self::Constraint, Self::Cause,
     ];
 
     /// A narrow screen loses these, in this order.
     #[rustfmt::skip]
-    const SPARE: [Self; 10] = [
-        Self::Service, Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Constraint, Self::Peer, Self::Rpcs,
+    const SPARE: [Self; 11] = [
+        Self::Service, Self::Failed, Self::Throughput, Self::Port, Self::P50, Self::Role, Self::Budget, Self::Constraint, Self::Peer, Self::Errors, Self::Rpcs,
     ];
 
     pub fn of(order: Order) -> Self {
@@ -55,6 +57,7 @@ impl Field {
             Order::Peer => Self::Peer,
             Order::Rpcs => Self::Rpcs,
             Order::Failed => Self::Failed,
+            Order::Errors => Self::Errors,
             Order::P50 => Self::P50,
             Order::P99 => Self::P99,
             Order::Throughput => Self::Throughput,
@@ -66,7 +69,11 @@ impl Field {
     pub fn is_in(self, by: Grouping) -> bool {
         !matches!(
             (self, by),
-            (Self::Peer, Grouping::Process)
+            (Self::Peer, Grouping::Process | Grouping::Endpoint)
+                | (
+                    Self::Endpoint,
+                    Grouping::Both | Grouping::Process | Grouping::Peer
+                )
                 | (Self::Process | Self::Service | Self::Port, Grouping::Peer)
         )
     }
@@ -79,6 +86,8 @@ impl Field {
             Self::Service => ("SERVICE", 7),
             Self::Port => ("PORT", 5),
             Self::Peer => ("PEER", 7),
+            Self::Endpoint => ("ENDPOINT", 8),
+            Self::Errors => ("ERR/S", 6),
             Self::Rpcs => ("RPC/S", 6),
             Self::Failed => ("FAIL/S", 7),
             Self::P50 => ("P50", 7),
@@ -92,7 +101,7 @@ impl Field {
 
     fn is_number(self) -> bool {
         use Field::*;
-        matches!(self, Port | Rpcs | Failed | P50 | P99 | Throughput)
+        matches!(self, Port | Rpcs | Failed | Errors | P50 | P99 | Throughput)
     }
 
     fn text(self, line: &Line, width: usize) -> String {
@@ -103,6 +112,8 @@ impl Field {
             Self::Service => line.service.as_deref().map(printable),
             Self::Port => line.port.map(|port| port.to_string()),
             Self::Peer => line.peer.clone(),
+            Self::Endpoint => line.endpoint.as_deref().map(printable),
+            Self::Errors => line.errors_per_sec.map(rate),
             Self::Rpcs => Some(rate(line.rpcs_per_sec)),
             Self::Failed => Some(rate(line.failed_per_sec)),
             Self::P50 => line.p50_us.map(time),
@@ -144,6 +155,13 @@ impl Columns {
             widths.fold(field.heading().1, usize::max)
         };
         let least = |field: Field| match field {
+            Field::Endpoint => (
+                field,
+                widest(field)
+                    .min(NAME_WIDTHS.0)
+                    .min(room / 3)
+                    .max(field.heading().1),
+            ),
             Field::Process | Field::Service | Field::Peer => {
                 (field, widest(field).min(NAME_WIDTHS.1))
             }
@@ -153,7 +171,14 @@ impl Columns {
         // A service that is called after its process needs no column.
         let has_own_name = |line: &Line| line.service.is_some() && line.service != line.process;
         let is_shown = |&field: &Field| {
-            field.is_in(by) && (field != Field::Service || lines.iter().any(has_own_name))
+            field.is_in(by)
+                && match field {
+                    Field::Service => lines.iter().any(has_own_name),
+                    Field::Errors => {
+                        field == sorted || lines.iter().any(|line| line.errors_per_sec.is_some())
+                    }
+                    _ => true,
+                }
         };
         let fields = Field::ALL.into_iter().filter(is_shown);
         let mut columns = Self(fields.map(least).collect());
@@ -165,6 +190,7 @@ impl Columns {
         }
         let wishes = [
             (Field::Peer, widest(Field::Peer)),
+            (Field::Endpoint, widest(Field::Endpoint)),
             (Field::Process, widest(Field::Process).min(NAME_WIDTHS.0)),
             (Field::Service, widest(Field::Service).min(NAME_WIDTHS.0)),
             (Field::Constraint, CONSTRAINT_WIDTHS.1),
@@ -276,6 +302,8 @@ mod tests {
             peer: Some("2001:db8:1234:5678:9abc:def0:1234:5678".to_owned()),
             rpcs_per_sec: 999_600.0,
             failed_per_sec: 0.2,
+            errors_per_sec: None,
+            endpoint: None,
             waiting: 0.0,
             support: Default::default(),
             p50_us: Some(999.6),

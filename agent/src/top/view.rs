@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use narrows_telemetry::inspect::Level;
+
 use super::window::{Line, Window};
 use crate::cli::{Grouping, Order, TopOptions};
 
@@ -10,6 +12,8 @@ pub struct View {
     pub order: Order,
     pub is_reversed: bool,
     pub filter: String,
+    /// With `--inspect names`.
+    pub has_names: bool,
 }
 
 impl View {
@@ -19,6 +23,7 @@ impl View {
             order: options.sort,
             is_reversed: false,
             filter: options.filter.clone().unwrap_or_default(),
+            has_names: options.watch.inspect == Level::Names,
         }
     }
 
@@ -57,6 +62,7 @@ impl View {
             Order::Peer => one.peer.cmp(&other.peer),
             Order::Rpcs => by(|line| line.rpcs_per_sec),
             Order::Failed => by(|line| line.failed_per_sec),
+            Order::Errors => by(|line| line.errors_per_sec.unwrap_or(-1.0)),
             Order::P50 => by(|line| line.p50_us.unwrap_or(-1.0)),
             Order::P99 => by(|line| line.p99_us.unwrap_or(-1.0)),
             Order::Throughput => by(|line| line.throughput_bps),
@@ -73,15 +79,17 @@ fn name(line: &Line) -> impl Ord {
         &line.service,
         line.port,
         &line.peer,
+        &line.endpoint,
     )
 }
 
 fn words_of(line: &Line) -> String {
-    let [process, service, peer] =
-        [&line.process, &line.service, &line.peer].map(|name| name.as_deref().unwrap_or_default());
+    let [process, service, peer, endpoint] =
+        [&line.process, &line.service, &line.peer, &line.endpoint]
+            .map(|name| name.as_deref().unwrap_or_default());
     let port = line.port.map(|port| port.to_string()).unwrap_or_default();
     format!(
-        "{process} {} {service} {port} {peer} {} {}",
+        "{process} {} {service} {port} {peer} {endpoint} {} {}",
         line.role,
         line.constraint(),
         line.cause()

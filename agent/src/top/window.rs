@@ -1,6 +1,6 @@
 //! Sums rows by process and peer, over the last few intervals.
 
-use std::{collections::VecDeque, net::IpAddr, time::Duration};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -29,12 +29,15 @@ struct Key {
     service: Option<String>,
     port: Option<u16>,
     peer: Option<IpAddr>,
+    endpoint: Option<Arc<str>>,
 }
 
 #[derive(Default)]
 struct Sums {
     rpcs: f64,
     failed: f64,
+    /// `None` until an RPC has had a status.
+    errors: Option<f64>,
     bytes: f64,
     budget_us: [f64; Constraint::COUNT],
     cause_us: [f64; Cause::COUNT],
@@ -50,6 +53,11 @@ impl Sums {
     fn merge(&mut self, other: &Self) {
         self.rpcs += other.rpcs;
         self.failed += other.failed;
+        self.errors = self
+            .errors
+            .into_iter()
+            .chain(other.errors)
+            .reduce(|one, other| one + other);
         self.bytes += other.bytes;
         self.support += other.support;
         self.waiting += other.waiting;
@@ -96,8 +104,11 @@ pub struct Line {
     pub role: Role,
     pub port: Option<u16>,
     pub peer: Option<String>,
+    pub endpoint: Option<String>,
     pub rpcs_per_sec: f64,
     pub failed_per_sec: f64,
+    /// Answers of HTTP's 5xx, or of any of gRPC's statuses but `OK`.
+    pub errors_per_sec: Option<f64>,
     /// RPCs that have waited for over a second, and have yet to end.
     pub waiting: f64,
     /// The recorded RPCs behind the rates and the percentiles.
@@ -136,6 +147,7 @@ impl Sink for Window {
                 &mut self.current,
                 &record.endpoints,
                 record.owner.as_deref(),
+                record.names.endpoint.as_ref(),
             );
             let weight = f64::from(record.weight);
             sums.bytes += weight * (record.request_bytes + record.response_bytes) as f64;
@@ -168,12 +180,20 @@ impl Sink for Window {
 
     fn whole_rows(&mut self, records: &[Record]) {
         for rpc in records.iter().filter(|record| record.is_counted()) {
-            let sums = sums(&mut self.current, &rpc.endpoints, rpc.owner.as_deref());
+            let sums = sums(
+                &mut self.current,
+                &rpc.endpoints,
+                rpc.owner.as_deref(),
+                rpc.names.endpoint.as_ref(),
+            );
             let weight = f64::from(rpc.weight);
             sums.rpcs += weight;
             sums.support.add_row(weight, rpc.flags);
             if rpc.outcome.is_failure() {
                 sums.failed += weight;
+            }
+            if let Some(status) = rpc.names.status {
+                *sums.errors.get_or_insert(0.0) += weight * f64::from(status.is_error());
             }
             if rpc.is_timed() {
                 sums.latency_us.add(rpc.latency_us() as f64, weight);
@@ -209,6 +229,7 @@ impl Window {
                     &mut self.waiting,
                     rpc.endpoints,
                     rpc.owner.map(|owner| &**owner),
+                    rpc.endpoint,
                 );
                 sums.waiting += f64::from(rpc.weight);
                 sums.latency_us
@@ -228,9 +249,10 @@ impl Window {
             let mut key = key.clone();
             match by {
                 Grouping::Both => {}
-                Grouping::Process => key.peer = None,
+                Grouping::Process | Grouping::Endpoint => key.peer = None,
                 Grouping::Peer => (key.process, key.service, key.port) = (None, None, None),
             }
+            key.endpoint.take_if(|_| by != Grouping::Endpoint);
             groups.entry(key).or_default().merge(sums);
         }
         let seconds = self.span().as_secs_f64();
@@ -244,10 +266,12 @@ impl Window {
                 service: key.service,
                 role: key.role,
                 port: key.port,
-                peer: (by != Grouping::Process)
+                endpoint: key.endpoint.as_deref().map(str::to_owned),
+                peer: matches!(by, Grouping::Both | Grouping::Peer)
                     .then(|| or_other(key.peer.map(|peer| peer.to_string()))),
                 rpcs_per_sec: sums.rpcs / seconds,
                 failed_per_sec: sums.failed / seconds,
+                errors_per_sec: sums.errors.map(|errors| errors / seconds),
                 waiting: sums.waiting,
                 support: sums.support,
                 p50_us: sums.latency_us.quantile(0.5),
@@ -265,6 +289,7 @@ fn sums<'a>(
     all: &'a mut HashMap<Key, Sums>,
     endpoints: &Endpoints,
     owner: Option<&Owner>,
+    endpoint: Option<&Arc<str>>,
 ) -> &'a mut Sums {
     let mut key = Key {
         role: endpoints.role,
@@ -274,11 +299,12 @@ fn sums<'a>(
             .map(|owner| owner.service().to_owned()),
         port: Some(endpoints.server().port()),
         peer: Some(endpoints.remote.ip()),
+        endpoint: endpoint.cloned(),
     };
     if all.len() >= MAX_KEYS && !all.contains_key(&key) {
         key.peer = None;
         if all.len() >= 2 * MAX_KEYS && !all.contains_key(&key) {
-            (key.process, key.service, key.port) = (None, None, None);
+            (key.process, key.service, key.port, key.endpoint) = (None, None, None, None);
         }
     }
     all.entry(key).or_default()

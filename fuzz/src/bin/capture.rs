@@ -2,9 +2,13 @@
 
 #![no_main]
 
-use narrows_telemetry::{capture, schema};
+use narrows_telemetry::{capture, inspect::Level, schema};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let check = |records: &[_]| assert_eq!(schema::tabulate("", records).rows(), records.len());
-    capture::read(bytes, &capture::Options::default(), check).ok();
+    let options = capture::Options {
+        inspect: Level::Names,
+        ..Default::default()
+    };
+    capture::read(bytes, &options, check).ok();
 });

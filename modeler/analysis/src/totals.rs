@@ -14,7 +14,7 @@ use narrows_mixture::distance::Empirical;
 use narrows_telemetry::{
     budget::Constraint,
     cause::Cause,
-    record::{self, Kind, Outcome, SLOW_FAILURE_US},
+    record::{self, Flags, Kind, Outcome, SLOW_FAILURE_US},
     support::Support,
 };
 use serde::{Deserialize, Serialize};
@@ -35,9 +35,15 @@ pub struct Totals {
     pub failed_by_outcome: BTreeMap<String, f64>,
     #[serde(default)]
     pub failed_slowly: f64,
+    /// With `--inspect names`: the RPCs that were answered with an error, by its status.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub errors: BTreeMap<String, f64>,
     /// The weight of the turns that held several RPCs at once.
     #[serde(default)]
     pub multiplexed: f64,
+    /// The part of that in which `--inspect` found TLS.
+    #[serde(default)]
+    pub multiplexed_in_tls: f64,
     /// The sampled RPCs that those are estimated from, and whether they are too few to trust.
     #[serde(default)]
     pub recorded: f64,
@@ -83,6 +89,22 @@ impl Totals {
 
     pub fn failed_share(&self) -> f64 {
         self.failed / self.rpcs.max(f64::MIN_POSITIVE)
+    }
+
+    pub fn error_count(&self) -> f64 {
+        self.errors.values().fold(0.0, |sum, count| sum + count)
+    }
+
+    pub fn error_share(&self) -> f64 {
+        self.error_count() / self.rpcs.max(f64::MIN_POSITIVE)
+    }
+
+    pub fn commonest_error(&self) -> Option<&str> {
+        let commonest = self
+            .errors
+            .iter()
+            .max_by(|one, other| one.1.total_cmp(other.1));
+        commonest.map(|(status, _)| status.as_str())
     }
 
     /// The commonest outcome of its failures.
@@ -168,11 +190,18 @@ impl Sums {
             if !is_plain {
                 let is_multiplexed =
                     kind.text(row) == Some(Kind::Multiplexed.name()) && time_us > 0.0;
-                sums.counts.multiplexed += if is_multiplexed { weight } else { 0.0 };
+                if is_multiplexed {
+                    sums.counts.multiplexed += weight;
+                    sums.counts.multiplexed_in_tls +=
+                        weight * f64::from(sorts.flags(row).contains(Flags::TLS));
+                }
                 continue;
             }
             let has_failed = sorts.has_failed(row);
             sums.counts.rpcs += weight;
+            if let Some(status) = sorts.error(row).filter(|_| budgets.is_present()) {
+                *sums.counts.errors.entry(status.to_owned()).or_default() += weight;
+            }
             if has_failed {
                 sums.add_failure(outcome.text(row), weight, sorts.is_timed(row));
             }
@@ -225,6 +254,10 @@ impl Sums {
         self.counts.failed += other.counts.failed;
         self.counts.failed_slowly += other.counts.failed_slowly;
         self.counts.multiplexed += other.counts.multiplexed;
+        self.counts.multiplexed_in_tls += other.counts.multiplexed_in_tls;
+        for (status, weight) in &other.counts.errors {
+            *self.counts.errors.entry(status.clone()).or_default() += weight;
+        }
         self.setup_micros += other.setup_micros;
         self.support
             .iter_mut()

@@ -99,6 +99,9 @@ impl Columns {
                 || match schema::record_column(name).filter(|_| columns.are_records) {
                     Some(spec) if spec.purpose == Purpose::Category => Kind::Category,
                     Some(_) if schema::OF_SERVICES.contains(&name) => Kind::Ignored,
+                    Some(_) if name == schema::STREAM && column.holds() == Some(Type::Int) => {
+                        Kind::Ignored
+                    }
                     _ => guess(name, column.holds(), columns.are_digests),
                 },
                 |&(_, kind)| kind,

@@ -29,7 +29,7 @@ const PASSES: [(i64, bool); 4] = [
 /// An RPC that spent this share of its time in its server is like those from other peers.
 const IN_SERVER: f64 = 0.8;
 
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 10] = [
     "host",
     "role",
     "local_addr",
@@ -38,6 +38,8 @@ const NAMES: [&str; 8] = [
     "kind",
     "outcome",
     "size_class",
+    schema::ENDPOINT,
+    schema::STATUS,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

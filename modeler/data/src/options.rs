@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf};
 
-use narrows_telemetry::record::Role;
+use narrows_telemetry::{inspect::Level, record::Role};
 
 use crate::{
     filter::{Condition, Filter},
@@ -37,6 +37,8 @@ pub struct ReadOptions {
     pub server_ports: Vec<u16>,
     /// Where captures were taken. By default it is judged for each connection.
     pub captured_at: Option<Role>,
+    /// How much of captures' payload is read.
+    pub inspect: Level,
     pub progress: Progress,
 }
 
@@ -56,6 +58,7 @@ impl Default for ReadOptions {
             attributes: Vec::new(),
             server_ports: Vec::new(),
             captured_at: None,
+            inspect: Level::None,
             progress: Progress::default(),
         }
     }

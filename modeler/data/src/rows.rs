@@ -3,6 +3,7 @@
 use narrows_telemetry::{
     budget::{Constraint, Waits},
     cause::{Cause, Causes},
+    inspect::Status,
     record::{self, Flags, Kind, Outcome, Role},
 };
 use polars_core::prelude::DataFrame;
@@ -175,6 +176,7 @@ pub struct Sorts<'a> {
     role: Cells<'a>,
     kind: Cells<'a>,
     outcome: Cells<'a>,
+    status: Cells<'a>,
     flags: Cells<'a>,
     latency: Cells<'a>,
 }
@@ -187,6 +189,7 @@ impl<'a> Sorts<'a> {
             role,
             kind,
             outcome,
+            status: Cells::of(table, narrows_telemetry::schema::STATUS),
             flags,
             latency: Cells::of(table, latency_column(table)),
         }
@@ -213,6 +216,13 @@ impl<'a> Sorts<'a> {
     pub fn has_failed(&self, row: usize) -> bool {
         let outcome = self.outcome.text(row);
         outcome.is_some_and(|outcome| Outcome::FAILURES.map(Outcome::name).contains(&outcome))
+    }
+
+    /// Its status, if that is HTTP's 5xx or any of gRPC's but `OK`.
+    pub fn error(&self, row: usize) -> Option<&'a str> {
+        self.status
+            .text(row)
+            .filter(|name| Status::from_name(name).is_some_and(Status::is_error))
     }
 
     /// Whether its latency belongs in percentiles: it was answered, given up, or is still waiting.

@@ -7,6 +7,7 @@ mod causal;
 mod causes;
 mod compare;
 mod digests;
+mod endpoints;
 mod explain;
 mod latency;
 mod manners;

@@ -168,6 +168,9 @@ impl Connection {
             (Clue::Worked(time), Some(flow)) => {
                 let is_responding = flow.is_sending();
                 flow.thread.note_work(time, is_responding);
+                if let Some(timelines) = &mut flow.timelines {
+                    timelines.worked = Some((self.now, *time));
+                }
             }
         }
     }
@@ -189,6 +192,12 @@ impl Connection {
         if let Some(turn) = turn {
             turn.flags |= Flags::EVENTS_LOST;
         }
+    }
+
+    pub fn has_timelines(&self) -> bool {
+        self.flow
+            .as_ref()
+            .is_some_and(|flow| flow.timelines.is_some())
     }
 
     pub fn turn(&mut self) -> Option<&mut Turn> {
@@ -316,6 +325,9 @@ impl Connection {
             self.opening.note_read(up_to - flow.incoming.read);
             flow.incoming.read = up_to;
             flow.incoming.read_at = Some(self.now);
+            if let Some(timelines) = &mut flow.timelines {
+                timelines.note_read(up_to, flow.outgoing.sent, self.now);
+            }
             self.handshake.first_read_at.get_or_insert(self.now);
         }
     }
@@ -468,6 +480,7 @@ impl Connection {
         if !flow.is_sending() {
             flow.charge_receiver(start, &self.path, at);
         }
+        flow.note_receiving(start, &self.path, at);
         flow.incoming.arrive(start, end, at);
         if flow.role == Role::Client && !self.set_tickets_aside(request_unseen) {
             self.turn()

@@ -243,6 +243,7 @@ impl Connection {
     /// The RPC that has been waiting for over a second, if there is one.
     pub(super) fn waiting(&self, now: Instant) -> Option<Waiting<'_>> {
         let (since, weight) = match &self.flow {
+            _ if self.opening.is_shared() => return None,
             Some(flow) => {
                 let turn = flow.turn.as_ref()?;
                 let is_call = turn.kind() == Kind::Rpc && self.overlap_score <= OVERLAP_SCORE;
@@ -257,6 +258,8 @@ impl Connection {
         (now - since > QUIET).then(|| Waiting {
             endpoints: &self.endpoints,
             owner: self.owner.as_ref(),
+            endpoint: None,
+            connection: self.id,
             weight,
             waited: now - since,
         })

@@ -45,6 +45,11 @@ impl Closure {
         self.reset_by.get_or_insert(by);
     }
 
+    /// Who ended it, and when. A reset is taken to have come `now`.
+    pub fn ended(&self, now: Instant) -> Option<(Role, Instant)> {
+        self.first_fin.or(self.reset_by.map(|by| (by, now)))
+    }
+
     /// `None` if the connection timed out, or has not ended.
     fn first_to_end(&self) -> Option<Role> {
         self.first_fin.map(|(end, _)| end).or(self.reset_by)

@@ -57,7 +57,7 @@ impl Windows {
     }
 
     /// A prompt reader's window is always about as wide as it gets, and opens within a round trip.
-    fn evidence(self, reader: Role, waited: Span, round_trip: Span) -> Evidence {
+    pub fn evidence(self, reader: Role, waited: Span, round_trip: Span) -> Evidence {
         let evidence = Evidence::at(reader, Cause::ReceiveWindow).value(Some(self.widest));
         let is_prompt = waited <= round_trip + round_trip + AT_ONCE;
         match is_prompt && self.latest >= self.widest / 2 {
@@ -129,31 +129,38 @@ impl Flow {
         if waited == Span::ZERO {
             return;
         }
-        let role = self.role;
-        let at_sender = |cause: Cause| Evidence::at(role, cause);
-        let evidence = match charged {
+        if charged.1 == Holder::SendBuffer {
+            self.history.buffer_filled_at = Some(now);
+        }
+        if let Some(evidence) = self.evidence_of_wait(before, charged, waited, path, now) {
+            self.claim(evidence, waited);
+        } else if let (Constraint::Application | Constraint::LocalHost, Some(turn)) =
+            (charged.0, &mut self.turn)
+            && let Some(ledger) = &mut turn.ledger
+        {
+            self.thread.claim_work(waited, &mut ledger.claims);
+        }
+    }
+
+    pub(super) fn evidence_of_wait(
+        &self,
+        before: &Standing,
+        charged: (Constraint, Holder),
+        waited: Span,
+        path: &Path,
+        now: Instant,
+    ) -> Option<Evidence> {
+        let at_sender = |cause: Cause| Evidence::at(self.role, cause);
+        Some(match charged {
             (_, Holder::PeerWindow) => {
                 let round_trip = path.recent(now).unwrap_or_default();
                 before
                     .windows
                     .evidence(self.role.other(), waited, round_trip)
             }
-            (_, Holder::SendBuffer) => {
-                self.history.buffer_filled_at = Some(now);
-                at_sender(Cause::SendBuffer).value(self.history.send_buffer)
-            }
+            (_, Holder::SendBuffer) => at_sender(Cause::SendBuffer).value(self.history.send_buffer),
             (Constraint::CongestionControl, Holder::Pacing) if self.paces_at_buffer(path, now) => {
                 at_sender(Cause::SendBuffer).value(self.history.send_buffer)
-            }
-            (Constraint::Application | Constraint::LocalHost, _) => {
-                if let Some(ledger) = self
-                    .turn
-                    .as_mut()
-                    .and_then(|turn| turn.ledger.as_deref_mut())
-                {
-                    self.thread.claim_work(waited, &mut ledger.claims);
-                }
-                return;
             }
             (Constraint::RateLimiter, Holder::Pacing) => {
                 let limit = self
@@ -169,9 +176,8 @@ impl Flow {
                 subject: self.history.window_start.map(Subject::Word),
                 ..at_sender(Cause::SlowStart)
             },
-            _ => return,
-        };
-        self.claim(evidence, waited);
+            _ => return None,
+        })
     }
 
     /// BBR paces at the rate that it has achieved. If that empties the send buffer once a round trip, the buffer set it.
@@ -236,6 +242,22 @@ impl Flow {
         self.claim(evidence, waited);
     }
 
+    pub(super) fn evidence_of_loss(&self, path: &Path, now: Instant) -> Evidence {
+        let at_sender = |cause: Cause| Evidence::at(self.role, cause);
+        let black_hole = &self.outgoing.black_hole;
+        let is_queued = self.outgoing.has_seen_queue(path, now);
+        let policer = self
+            .outgoing
+            .drops
+            .policed_rate(self.outgoing.mss)
+            .filter(|_| !is_queued);
+        match policer {
+            _ if black_hole.is_proven() => at_sender(Cause::Mtu).value(black_hole.largest_passed()),
+            Some(bps) => at_sender(Cause::Policer).value(Some(bps)),
+            None => at_sender(Cause::PacketLoss),
+        }
+    }
+
     /// The causes of the current piece. Only by now is it known what its losses had in common.
     pub(super) fn causes(
         &mut self,
@@ -246,22 +268,7 @@ impl Flow {
         let phase = self.sending_phase();
         let lost = Span::micros(budget.in_phase(phase, Constraint::Loss));
         if lost > Span::ZERO {
-            let at_sender = |cause: Cause| Evidence::at(self.role, cause);
-            let black_hole = &self.outgoing.black_hole;
-            let is_queued = self.outgoing.has_seen_queue(path, now);
-            let policer = self
-                .outgoing
-                .drops
-                .policed_rate(self.outgoing.mss)
-                .filter(|_| !is_queued);
-            let evidence = match policer {
-                _ if black_hole.is_proven() => {
-                    at_sender(Cause::Mtu).value(black_hole.largest_passed())
-                }
-                Some(bps) => at_sender(Cause::Policer).value(Some(bps)),
-                None => at_sender(Cause::PacketLoss),
-            };
-            self.claim(evidence, lost);
+            self.claim(self.evidence_of_loss(path, now), lost);
         }
         let granted = self
             .ledger()

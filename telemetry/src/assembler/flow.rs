@@ -5,6 +5,7 @@
 //! is charged in one go when the next thing arrives.
 
 use super::{
+    calls::Timelines,
     faults::History,
     incoming::Incoming,
     ledger::{Counters, Ledger},
@@ -35,6 +36,8 @@ pub(super) struct Flow {
     pub turn: Option<Turn>,
     pub history: History,
     pub thread: Thread,
+    /// Only if the connection has calls.
+    pub timelines: Option<Box<Timelines>>,
     /// An ACK has come since the last new data went out.
     acked_since_send: bool,
 }
@@ -49,6 +52,7 @@ impl Flow {
             turn: None,
             history: History::default(),
             thread: Thread::default(),
+            timelines: None,
             acked_since_send: false,
         }
     }
@@ -116,6 +120,9 @@ impl Flow {
         path: &Path,
         now: Instant,
     ) {
+        if self.timelines.is_some() {
+            self.note_sending(before, ending, resumes, path, now);
+        }
         let phase = self.sending_phase();
         let is_sending = self.is_sending();
         let turn = self.turn.as_mut().filter(|_| is_sending);
@@ -186,6 +193,9 @@ impl Flow {
         }
         if before.unsent == 0 && !before.writing {
             self.outgoing.pace.backlog_since = now;
+        }
+        if let Some(timelines) = &mut self.timelines {
+            timelines.note_write(written, self.outgoing.sent, now);
         }
         self.outgoing.writing = written.is_none();
         self.outgoing.written = self.outgoing.written.max(written.unwrap_or_default());

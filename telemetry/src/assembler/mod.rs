@@ -9,6 +9,7 @@
 //! Events must be in order within a connection; between connections any order will do.
 
 mod black_hole;
+mod calls;
 mod claims;
 mod connection;
 mod drops;
@@ -44,6 +45,7 @@ pub use self::light::{
     Bucket, Counted, Counter, Detail, MAX_COUNTERS, Need, Occasion, SLOW_ROWS, Second, Timing,
 };
 use self::{
+    calls::Inspection,
     connection::{Connection, Output},
     places::Places,
     shape::Sequel,
@@ -70,6 +72,9 @@ pub struct Overflow {
 pub struct Waiting<'a> {
     pub endpoints: &'a Endpoints,
     pub owner: Option<&'a Arc<Owner>>,
+    /// With `--inspect names`.
+    pub endpoint: Option<&'a Arc<str>>,
+    connection: u64,
     pub weight: u32,
     pub waited: Span,
 }
@@ -78,6 +83,7 @@ pub struct Assembler {
     connections: HashMap<u64, Box<Connection>>,
     places: Places,
     tiers: Option<Tiers>,
+    inspection: Option<Inspection>,
     max_connections: usize,
     overflow: Overflow,
     output: Output,
@@ -89,6 +95,7 @@ impl Assembler {
             connections: HashMap::default(),
             places: Places::default(),
             tiers: None,
+            inspection: None,
             max_connections,
             overflow: Overflow::default(),
             output: Output::default(),
@@ -107,11 +114,26 @@ impl Assembler {
             EventKind::Open(_) | EventKind::Owner(_) | EventKind::Closed(_)
         );
         if is_of_turn && let Some(connection) = self.connections.get_mut(&event.connection) {
-            return connection.observe(event, &mut self.output);
-        }
-        if !self.observe_in_tiers(event) {
+            connection.observe(event, &mut self.output);
+            if let Some(inspection) = self
+                .inspection
+                .as_mut()
+                .filter(|_| connection.has_timelines())
+            {
+                inspection.follow(connection, &mut self.output);
+            }
             return;
         }
+        if matches!(event.kind, EventKind::Closed(_)) {
+            self.close_calls(event.connection, event.at);
+        }
+        if self.observe_in_tiers(event) {
+            self.observe_in_detail(event);
+        }
+        self.share_findings(event.connection);
+    }
+
+    fn observe_in_detail(&mut self, event: &Event<'_>) {
         let has_room = self.connections.len() < self.max_connections;
         match (self.connections.entry(event.connection), event.kind) {
             (Entry::Occupied(entry), EventKind::Closed(_)) => {
@@ -152,6 +174,7 @@ impl Assembler {
                 self.connections.contains_key(id)
             });
         }
+        self.tick_calls(now, false);
         self.places.tick(self.connection_count(), now);
     }
 
@@ -160,6 +183,9 @@ impl Assembler {
         self.connections.remove(&connection);
         if let Some(tiers) = &mut self.tiers {
             tiers.connections.remove(&connection);
+        }
+        if let Some(inspection) = &mut self.inspection {
+            inspection.forget(connection);
         }
     }
 
@@ -172,6 +198,7 @@ impl Assembler {
 
     /// Recording has ended: writes out every turn as it stands.
     pub fn finish(&mut self, now: Instant) {
+        self.tick_calls(now, true);
         let mut connections: Vec<_> = self.connections.drain().collect();
         connections.sort_unstable_by_key(|(id, _)| *id);
         for (_, mut connection) in connections {
@@ -209,6 +236,18 @@ impl Assembler {
         connections
             .filter_map(move |connection| connection.waiting(now))
             .chain(light)
+            .map(|turn| Waiting {
+                endpoint: self
+                    .inspection
+                    .as_ref()
+                    .and_then(|inspection| inspection.latest_endpoint(turn.connection)),
+                ..turn
+            })
+            .chain(
+                self.inspection
+                    .iter()
+                    .flat_map(move |inspection| inspection.waiting(now)),
+            )
     }
 
     pub fn overflow(&self) -> Overflow {

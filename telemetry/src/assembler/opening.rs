@@ -3,17 +3,22 @@
 //! A turn's nature shows only in the next, so rows are held here until it does, or
 //! for a second at most. The first RPC then takes the connect and the set-up as its own.
 
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, Ref},
+    rc::Rc,
+};
 
 use super::{
+    calls::{Findings, SharedFindings},
     shape::{self, Exchange, Hints, Judgement, Security, Sequel},
     turn::QUIET,
 };
 use crate::{
     budget::{Constraint, Waits},
     cause::{Cause, Causes, Evidence},
+    inspect::Sealing,
     record::{Flags, Outcome, Record, Role},
-    units::{Instant, LEAST_MSS, Span},
+    units::{Instant, LEAST_MSS, Seq, Span},
 };
 
 /// A greeting, two requests for TLS, two hellos, a flight in two parts, and an RPC.
@@ -79,7 +84,7 @@ pub(super) struct Connect {
 }
 
 impl Connect {
-    fn claim(&self) -> Causes {
+    pub fn claim(&self) -> Causes {
         // A full listen queue drops the handshake's last ACK too, which looks like a long round trip.
         let micros = match self.repeats.cause {
             Cause::AcceptQueue => self.waits.total_us(),
@@ -93,6 +98,8 @@ impl Connect {
 pub(super) struct Opening {
     port: Rc<Cell<Port>>,
     judgement: Judgement,
+    /// With `--inspect`, once any payload has been read.
+    pub findings: Option<SharedFindings>,
     /// `None` once the first RPC is out, and if the connection's start was not seen.
     turns: Option<Box<Turns>>,
 }
@@ -100,6 +107,8 @@ pub(super) struct Opening {
 #[derive(Debug, Default)]
 struct Turns {
     exchanges: Vec<Exchange>,
+    /// For each exchange that has a row, where its request ends.
+    request_ends: Vec<Seq>,
     /// For each exchange that has a row: when it started, and what it waited for.
     times: Vec<(i64, Waits)>,
     /// When the connect started, and what it waited for.
@@ -119,6 +128,7 @@ impl Opening {
         Self {
             port,
             judgement: Judgement::default(),
+            findings: None,
             turns: (!is_midstream).then(Box::default),
         }
     }
@@ -126,6 +136,32 @@ impl Opening {
     /// Goes on from what the other tier has found of the same connection.
     pub fn take_security(&mut self, other: &Self) {
         self.judgement.security = other.judgement.security;
+        self.findings.clone_from(&other.findings);
+    }
+
+    pub fn findings(&self) -> Option<Ref<'_, Findings>> {
+        self.findings.as_ref().map(|findings| findings.borrow())
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.findings().is_some_and(|findings| findings.has_calls)
+    }
+
+    /// Whether calls share the connection, so that a turn is none.
+    pub fn is_shared(&self) -> bool {
+        self.findings()
+            .is_some_and(|findings| findings.has_calls || findings.hides_calls())
+    }
+
+    /// Adds to a turn's row what payload has shown. Says whether it is to be written.
+    pub fn describe(&self, turn: &mut Record) -> bool {
+        self.findings().inspect(|findings| findings.describe(turn));
+        !self.has_calls()
+    }
+
+    fn sealing(&self) -> Sealing {
+        self.findings()
+            .map_or(Sealing::Unread, |findings| findings.sealing)
     }
 
     pub fn is_over(&self) -> bool {
@@ -140,6 +176,7 @@ impl Opening {
 
     pub fn security(&self) -> Security {
         match (self.judgement.security, self.port.get().security()) {
+            _ if matches!(self.sealing(), Sealing::Tls { .. }) => Security::Tls,
             (Security::Unsure, Security::Tls) => Security::Tls,
             (own, _) => own,
         }
@@ -276,6 +313,12 @@ impl Opening {
             let causes = connect.map(|connect| (connect.claim(), Some(connect.repeats)));
             turns.causes.push(causes.unwrap_or_default());
         }
+        let request_bytes = turns
+            .exchanges
+            .last()
+            .map_or(0, |exchange| exchange.request);
+        turns.request_ends.resize(index + 1, row.record.request_seq);
+        turns.request_ends[index] = row.record.request_seq + request_bytes as u32;
         turns.causes.resize(index + 2, Default::default());
         let (causes, evidence) = &mut turns.causes[index + 1];
         *causes += &row.record.causes;
@@ -294,17 +337,20 @@ impl Opening {
 
     /// Gives the rows that can be judged, or have waited long enough.
     pub fn release(&mut self, sequel: Sequel, now: Instant) -> Vec<Row> {
+        let sealing = self.sealing();
         let Some(turns) = &mut self.turns else {
             return Vec::new();
         };
         let hints = Hints {
-            reads_records: turns.reads_records,
+            reads_records: turns.reads_records || matches!(sealing, Sealing::Tls { .. }),
             of_port: self.port.get().security(),
         };
         let is_last = sequel == Sequel::Close || turns.exchanges.len() >= MAX_TURNS;
         let was_final = self.judgement.is_final;
         if !was_final {
-            self.judgement = shape::judge(&turns.exchanges, sequel, hints);
+            self.judgement = turns
+                .judge_by_records(sealing, sequel)
+                .unwrap_or_else(|| shape::judge(&turns.exchanges, sequel, hints));
         }
         let judgement = self.judgement;
         let is_overdue = turns
@@ -356,6 +402,33 @@ impl Opening {
 }
 
 impl Turns {
+    /// With TLS's record headers seen, or seen to be absent, nothing is left to the turns' shape.
+    fn judge_by_records(&self, sealing: Sealing, sequel: Sequel) -> Option<Judgement> {
+        let (preamble, turns) = (shape::preamble(&self.exchanges), self.request_ends.len());
+        let (security, setup_turns, is_final) = match sealing {
+            Sealing::None if turns > preamble => (Security::Plain, preamble, true),
+            Sealing::Tls {
+                is_exact: true,
+                data_seq,
+                ..
+            } => {
+                let is_setup =
+                    |end: &&Seq| data_seq.is_none_or(|data| end.0.wrapping_sub(data.0) as i32 <= 0);
+                let setup_turns = self.request_ends.iter().take_while(is_setup).count();
+                // More tickets may come in the first RPC's turn, and the turn after it may show HTTP/2.
+                let is_final = sequel == Sequel::Close || turns > setup_turns + 1;
+                (Security::Tls, setup_turns, is_final)
+            }
+            _ => return None,
+        };
+        Some(Judgement {
+            setup_turns,
+            security,
+            is_evident: true,
+            is_final,
+        })
+    }
+
     /// Flags a row as set-up, or gives the first RPC the time that went before it.
     fn label(&self, index: usize, record: &mut Record, setup_turns: usize) {
         // A handshake that fails is the failure of the RPC that it was for.

@@ -9,10 +9,10 @@ use super::{
     shape::Sequel,
 };
 use crate::{
-    budget::{Budget, Constraint, Phase, Waits},
+    budget::{Budget, Constraint, Phase},
     cause::{Cause, Causes},
-    record::{Flags, Kind, Metrics, Outcome, Record, Role, Tier},
-    units::{Instant, Position, Seq},
+    record::{Flags, Kind, Metrics, Outcome, Record, Role},
+    units::{Instant, Position},
 };
 
 /// What a row says of how its piece ended.
@@ -129,7 +129,10 @@ impl Connection {
         self.opening.hold(row, connect, self.now);
     }
 
-    fn emit(&mut self, row: Row, output: &mut Output) {
+    fn emit(&mut self, mut row: Row, output: &mut Output) {
+        if !self.opening.describe(&mut row.record) {
+            return;
+        }
         if row.record.is_plain() && row.record.response_bytes > 0 {
             self.opening.note_answer();
         }
@@ -266,29 +269,12 @@ impl Connection {
     /// A row in which no data moved.
     fn bare_record(&self, start: Instant, budget: Budget, output: &Output) -> Record {
         Record {
-            start_us: output.unix_us(start),
-            endpoints: self.endpoints,
             owner: self.owner.clone(),
-            connection: self.id,
-            turn: 0,
-            piece: 0,
-            request_seq: Seq::default(),
-            response_seq: Seq::default(),
-            request_bytes: 0,
-            response_bytes: 0,
-            kind: Kind::Rpc,
-            outcome: Outcome::ConnectFailed,
-            flags: Flags::empty(),
             weight: self.sampling.row_weight(),
-            tier: Tier::Detailed,
             dscp: self.dscp,
-            congestion_control: None,
             budget,
-            setup: Waits::default(),
-            causes: Causes::default(),
-            evidence: None,
             parent: self.parent,
-            metrics: Metrics::default(),
+            ..Record::bare(self.id, self.endpoints, output.unix_us(start))
         }
     }
 }

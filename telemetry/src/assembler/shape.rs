@@ -165,7 +165,7 @@ impl Exchange {
 }
 
 /// Where the hello would be, after any greeting and requests for TLS.
-fn preamble(exchanges: &[Exchange]) -> usize {
+pub(super) fn preamble(exchanges: &[Exchange]) -> usize {
     let is_greeting = |first: &Exchange| first.request == 0 && first.response <= MAX_GREETING;
     let greetings = usize::from(exchanges.first().is_some_and(is_greeting));
     let asks = |each: &&Exchange| (each.request, each.response) == REQUEST_FOR_TLS;

@@ -49,7 +49,7 @@ impl Tiers {
     pub fn waiting(&self, now: Instant) -> impl Iterator<Item = Waiting<'_>> {
         self.unsettled
             .iter()
-            .filter_map(move |id| self.connections.get(id)?.waiting(now))
+            .filter_map(move |id| self.connections.get(id)?.waiting(*id, now))
     }
 }
 
@@ -72,7 +72,13 @@ impl Assembler {
                 if !connection.is_settled() {
                     tiers.unsettled.insert(timing.connection);
                 }
-                return tiers.counters.of(&connection.service, timing.server_port);
+                if connection
+                    .opening
+                    .findings()
+                    .is_none_or(|findings| findings.can_be_counted())
+                {
+                    return tiers.counters.of(&connection.service, timing.server_port);
+                }
             }
             (_, None) => self.overflow.events += 1,
         }
@@ -106,9 +112,19 @@ impl Assembler {
 
     /// Whether [`Self::cut_detail`] would cut an RPC short.
     pub fn has_detail_in_progress(&self, now: Instant) -> bool {
+        self.has_detail_from(now, now)
+    }
+
+    /// The same, leaving out the calls that began after `until`. A busy connection always has some open.
+    pub fn has_detail_from(&self, until: Instant, now: Instant) -> bool {
         self.connections
             .values()
-            .any(|connection| connection.is_in_progress(now))
+            .any(|connection| match &self.inspection {
+                Some(inspection) if connection.opening.has_calls() => {
+                    inspection.has_call_from(connection, until, now)
+                }
+                _ => connection.is_in_progress(now),
+            })
     }
 
     /// The source has stopped giving events for its detailed turns. Some may be on their way still.

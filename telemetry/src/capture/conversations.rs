@@ -8,6 +8,7 @@ use super::{Options, PacketCounts, decode::Packet, vantage};
 use crate::{
     assembler::Assembler,
     event::{Endpoints, Event, EventKind, Sampling, Segment, TcpFlags, TcpOptions},
+    inspect::Excerpt,
     record::Record,
     units::{Instant, Seq, Span},
 };
@@ -80,13 +81,12 @@ fn window_shift(own: &TcpOptions, other: &TcpOptions) -> Option<u8> {
 
 impl<'a> Conversations<'a> {
     pub fn new(options: &'a Options, watch: &'a mut dyn FnMut(&Event<'_>)) -> Self {
+        let mut assembler = Assembler::new(MAX_CONNECTIONS);
+        assembler.use_inspection(options.inspect, |_| 1);
         Self {
             options,
             table: HashMap::default(),
-            sink: Sink {
-                assembler: Assembler::new(MAX_CONNECTIONS),
-                watch,
-            },
+            sink: Sink { assembler, watch },
             opened: 0,
             now: Instant::default(),
             ticked_at: Instant::default(),
@@ -195,7 +195,7 @@ impl Conversation {
         if self.endpoints.is_some() {
             return self.forward(packet, sink);
         }
-        self.held.push(*packet);
+        self.held.push(packet.clone());
         if vantage::is_enough(&self.held) {
             self.release(options, sink);
         }
@@ -235,6 +235,23 @@ impl Conversation {
             EventKind::Received(&segment, None)
         };
         sink.observe(&self.event(packet.at, kind));
+        if let Some(bytes) = packet
+            .payload
+            .as_deref()
+            .filter(|_| !segment.flags.intersects(TcpFlags::SYN | TcpFlags::RST))
+        {
+            sink.assembler.inspect(Excerpt {
+                connection: self.id,
+                at: packet.at,
+                is_sent,
+                seq: segment.seq,
+                ack: segment.ack,
+                bytes,
+                skipped: segment.len - bytes.len() as u32,
+                starts_segment: true,
+                ends_segment: true,
+            });
+        }
 
         if segment.flags.contains(TcpFlags::FIN) {
             self.directions[own].fin_end = Some(segment.seq + segment.len + 1);

@@ -19,7 +19,7 @@ const MAX_HEADER_LEN: usize = 60;
 /// Timestamps, with their padding.
 const TIMESTAMPS: ([u8; 4], usize) = ([1, 1, 8, 10], 12);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub(super) struct Packet {
     pub at: Instant,
     pub source: SocketAddr,
@@ -36,9 +36,11 @@ pub(super) struct Packet {
     pub has_id: bool,
     /// The snap length that would hold this packet with the most options that TCP allows.
     pub enough_snap_len: usize,
+    /// As much as was captured, if it is to be inspected.
+    pub payload: Option<Box<[u8]>>,
 }
 
-pub(super) fn packet(frame: &Frame<'_>) -> Result<Packet, Skip> {
+pub(super) fn packet(frame: &Frame<'_>, keeps_payload: bool) -> Result<Packet, Skip> {
     let (ip, is_outgoing) = layers::tcp_packet(frame)?;
     let fixed: [u8; 16] = chunk(ip.payload, 0)?;
     let header_len = usize::from(fixed[12] >> 4) * 4;
@@ -80,5 +82,9 @@ pub(super) fn packet(frame: &Frame<'_>) -> Result<Packet, Skip> {
         fingerprint: foldhash::fast::FixedState::default().hash_one((fixed, options, ip.id, len)),
         has_id: ip.id != 0,
         enough_snap_len: frame.bytes.len() - ip.payload.len() + MAX_HEADER_LEN,
+        payload: (keeps_payload && len > 0).then(|| {
+            let captured = ip.payload.get(header_len..).unwrap_or_default();
+            captured[..captured.len().min(len as usize)].into()
+        }),
     })
 }

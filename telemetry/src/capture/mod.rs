@@ -18,6 +18,7 @@ pub use self::counts::{PacketCounts, Skip};
 use self::{conversations::Conversations, decode::Packet};
 use crate::{
     event::Event,
+    inspect::Level,
     record::{Record, Role},
     units::Instant,
 };
@@ -35,6 +36,8 @@ pub struct Options {
     pub server_ports: Vec<u16>,
     /// The end at which the capture was taken, if the user has said.
     pub vantage: Option<Role>,
+    /// How much of the payload is read.
+    pub inspect: Level,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +92,7 @@ pub fn first_time(start: &[u8]) -> Option<Instant> {
 pub struct Capture<'a> {
     conversations: Conversations<'a>,
     counts: PacketCounts,
+    keeps_payload: bool,
 }
 
 impl<'a> Capture<'a> {
@@ -96,6 +100,7 @@ impl<'a> Capture<'a> {
         Self {
             conversations: Conversations::new(options, watch),
             counts: PacketCounts::default(),
+            keeps_payload: options.inspect != Level::None,
         }
     }
 
@@ -105,7 +110,9 @@ impl<'a> Capture<'a> {
         input: impl Read,
         emit: &mut impl FnMut(&[Record]),
     ) -> Result<Option<usize>, Error> {
-        container::for_each_frame(input, |frame| self.take(&decode::packet(frame), emit))
+        container::for_each_frame(input, |frame| {
+            self.take(&decode::packet(frame, self.keeps_payload), emit)
+        })
     }
 
     /// The same, with a second thread to read and decode.
@@ -115,10 +122,11 @@ impl<'a> Capture<'a> {
         emit: &mut impl FnMut(&[Record]),
     ) -> Result<Option<usize>, Error> {
         let (sender, batches) = mpsc::sync_channel(WAITING_BATCHES);
+        let keeps_payload = self.keeps_payload;
         let decode_all = move || {
             let mut batch = Vec::new();
             let read = container::for_each_frame(input, |frame| {
-                batch.push(decode::packet(frame));
+                batch.push(decode::packet(frame, keeps_payload));
                 if batch.len() == BATCH_PACKETS {
                     sender
                         .send(mem::replace(&mut batch, Vec::with_capacity(BATCH_PACKETS)))

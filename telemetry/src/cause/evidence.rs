@@ -15,6 +15,11 @@ pub mod word {
     /// `receive-window`: the window was as wide as it ever gets, or unread data had narrowed it.
     pub const BUFFER: &str = "buffer";
     pub const READER: &str = "reader";
+    /// `flow-control`: which of HTTP/2's windows was too small. A slow reader is the third kind.
+    pub const STREAM: &str = "stream";
+    pub const CONNECTION: &str = "connection";
+    /// `head-of-line`: HTTP/1 answers in the order of the requests.
+    pub const PIPELINE: &str = "pipeline";
     /// `syn-loss`: the server never got the SYN, or the client never got the answer.
     pub const SYN: &str = "syn";
     pub const SYN_ACK: &str = "syn-ack";

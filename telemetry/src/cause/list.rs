@@ -186,8 +186,21 @@ causes! {
         ],
     }
     FlowControl {
-        name: "flow-control", meaning: "an HTTP/2 window", under: IN_HOST, nature: Nature::Fault, end: "receiver",
-        wordings: &[say("The {end}'s HTTP/2 window is used up", "Raise its initial window size.")],
+        name: "flow-control", meaning: "an HTTP/2 window", under: &[LocalHost, RemoteHost, Application], nature: Nature::Fault, end: "receiver",
+        wordings: &[
+            say_of(word::STREAM, "The {end}'s HTTP/2 stream window of {bytes} is too small for a round trip of {rtt}", "Raise its initial stream window (`SETTINGS_INITIAL_WINDOW_SIZE`) to {needed}."),
+            say_of(word::CONNECTION, "The {end}'s HTTP/2 connection window of {bytes} is too small for a round trip of {rtt}", "Raise its connection window to {needed}."),
+            say_of(word::READER, "The {end} reads more slowly than data arrives, so its HTTP/2 window closes", "Make the {end} read faster: a larger window would fill too."),
+            say("The {end}'s HTTP/2 window is used up", "Raise its initial window sizes, for streams and for the connection."),
+        ],
+    }
+    HeadOfLine {
+        name: "head-of-line", meaning: "another call on its connection",
+        under: &[Bandwidth, RateLimiter, CongestionControl, Loss, Constraint::Unknown, RemoteHost, Application, LocalHost], nature: Nature::Fault, end: "sender",
+        wordings: &[
+            say_of(word::PIPELINE, "The {end} pipelines its requests, and each answer waits for those before it", "Have the {end} use several connections, or HTTP/2."),
+            say("The {end}'s small messages wait behind a far larger one on the same connection", "Give the large calls a connection of their own, or lower the {end}'s `TCP_NOTSENT_LOWAT`."),
+        ],
     }
     Shaper {
         name: "shaper", meaning: "a cap that queues", under: &[RateLimiter], nature: Nature::Fault, end: "sender",

@@ -76,6 +76,7 @@ pub fn columns() -> &'static [ColumnSpec] {
         schema.budget();
         schema.causes();
         schema.services();
+        schema.calls();
         schema.0
     });
     &COLUMNS
@@ -83,7 +84,7 @@ pub fn columns() -> &'static [ColumnSpec] {
 
 /// A column that is Narrows's own in any table.
 pub fn column(name: &str) -> Option<&'static ColumnSpec> {
-    record_column(name).filter(|_| !OF_SERVICES.contains(&name))
+    record_column(name).filter(|_| !OF_SERVICES.contains(&name) && !OF_CALLS.contains(&name))
 }
 
 /// A column of a table that is known to hold records.
@@ -105,6 +106,13 @@ pub const CRITICAL: &str = "critical_us";
 /// Analysts' tables and operators' labels use such names for things of their own.
 #[rustfmt::skip]
 pub const OF_SERVICES: [&str; 9] = [SERVICE, SERVER_PORT, CALLER, ID, PARENT, LINK, PARENT_CONNECTION, CALLS, CRITICAL];
+
+pub const STREAM: &str = "stream";
+pub const ENDPOINT: &str = "endpoint";
+pub const STATUS: &str = "status";
+
+/// The same holds for these, which only `--inspect` fills.
+pub const OF_CALLS: [&str; 3] = [STREAM, ENDPOINT, STATUS];
 
 /// The column that holds a label. One called `service` names the host's programs.
 pub fn label_column(key: &str) -> Cow<'_, str> {
@@ -199,14 +207,14 @@ impl Schema {
         self.int("latency_us", DELAY.pieces(Sum).features(&[("", 5)]).digest_features(&[(25, 60), (75, 5), (95, 65)]), "What the caller waited: the duration and, on a connection's first RPC, the connect and the set-up.", |row| Some(row.latency_us()));
         self.text("constraint", BUDGET, "The largest part of the time budget.", |row| Some(row.budget.constraint()));
         self.int("weight", IDENTITY, "How many RPCs this sampled row stands for. Zero if it was kept only for its [parent](services.md#sampling).", |row| Some(row.weight));
-        self.text("flags", IDENTITY, "Any of `midstream`, `role-guessed`, `events-lost`, `setup`, `gave-up`, `options-cut` and `pooled`, joined by a vertical bar.", |row| Some(row.flags));
+        self.text("flags", IDENTITY, "Any of `midstream`, `role-guessed`, `events-lost`, `setup`, `gave-up`, `options-cut`, `pooled` and `tls`, joined by a vertical bar.", |row| Some(row.flags));
     }
 
     fn identity(&mut self) {
         self.text("kind", CATEGORY.pieces(Last).end(Server), "`rpc`, `multiplexed` or `stream`.", |row| Some(row.kind));
         self.text("outcome", CATEGORY.pieces(Last).end(Server), "`complete`, `reset`, `unanswered`, `open` or `connect-failed`.", |row| Some(row.outcome));
         self.int("connection", IDENTITY, "The connection's id on its host: the socket's cookie, or a count within a capture.", |row| Some(row.connection));
-        self.int("turn", IDENTITY, "The turn's position in its connection, from 0.", |row| Some(row.turn));
+        self.int("turn", IDENTITY, "The turn's or the call's position in its connection, from 0.", |row| Some(row.turn));
         self.int("piece", IDENTITY.pieces(First), "The row's position in a turn that was written in pieces, from 0.", |row| Some(row.piece));
         self.int("request_seq", IDENTITY, "The raw sequence number of the request's first byte.", |row| Some(row.request_seq.0));
         self.int("response_seq", IDENTITY, "The raw sequence number of the response's first byte.", |row| Some(row.response_seq.0));
@@ -268,6 +276,13 @@ impl Schema {
         self.int(PARENT_CONNECTION, IDENTITY.pieces(First), "In `.rpcs` files only: the `connection` that its thread was working for. The modeler checks it, and makes `parent` of it.", |row| Some(row.parent?.connection));
         self.add(CALLS, BUDGET.pieces(First), "How long it waited on the calls whose parent it is. Parallel calls count once.", None);
         self.add(CRITICAL, BUDGET.pieces(First).end(Client), "This call's part of its parent's `calls_us`.", None);
+    }
+
+    fn calls(&mut self) {
+        self.int(STREAM, IDENTITY, "With [`--inspect`](inspecting.md): a call's HTTP/2 stream, or a pipelined request's number from 1.", |row| row.stream);
+        self.add(ENDPOINT, CATEGORY.end(Server), "With `--inspect names`: gRPC's method, or HTTP's method and folded path.",
+            Some(Box::new(|records| Column::Text(Texts::from_keys(records.iter().map(|row| row.names.endpoint.as_deref()))))));
+        self.text(STATUS, CATEGORY.pieces(Last).end(Server), "With `--inspect names`: gRPC's status, such as `OK`, or HTTP's code.", |row| row.names.status);
     }
 
     fn causes(&mut self) {

@@ -71,6 +71,7 @@ fn absorb((whole, longest_us): &mut Folded, (piece, its_longest_us): &Folded) {
     whole.causes += &piece.causes;
     whole.flags = add_flags(whole.flags, piece.flags);
     (whole.kind, whole.outcome) = (piece.kind, piece.outcome);
+    whole.names.clone_from(&piece.names);
     whole.metrics.throughput_bps = whole
         .budget
         .throughput_bps(whole.request_bytes + whole.response_bytes);

@@ -204,7 +204,13 @@ mod tests {
 
     #[test]
     fn every_cause_is_planted_in_two_ways_and_once_more_among_those_held_out() -> Result<()> {
-        let can_be_planted = |cause: &Cause| !matches!(cause, Cause::FlowControl | Cause::Unknown);
+        // The live tests of `--inspect` plant the first two.
+        let can_be_planted = |cause: &Cause| {
+            !matches!(
+                cause,
+                Cause::FlowControl | Cause::HeadOfLine | Cause::Unknown
+            )
+        };
         for (text, fewest) in [(TUNED_ON, 2), (HELD_OUT, 1)] {
             let incidents = file::parse(text)?;
             for cause in Cause::ALL.into_iter().filter(can_be_planted) {

@@ -35,10 +35,10 @@ const PAIRED_SECONDS: u64 = 3;
 
 #[derive(clap::Args, Debug)]
 pub struct Options {
-    #[arg(long, value_delimiter = ',', default_values = ["small", "connections", "bulk", "switches"])]
+    #[arg(long, value_delimiter = ',', default_values = ["small", "connections", "bulk", "switches", "calls"])]
     load: Vec<Load>,
     /// The agent's options. May be repeated
-    #[arg(long, allow_hyphen_values = true, default_values = ["--sample auto", "--cpu-budget 0.5", "--sample 1"])]
+    #[arg(long, allow_hyphen_values = true, default_values = ["--sample auto", "--cpu-budget 0.5", "--sample 1", "--inspect frames", "--inspect names"])]
     setting: Vec<String>,
     #[arg(long, value_delimiter = ',', default_values = ["counters", "profile", "capture", "pairs"])]
     check: Vec<Check>,
@@ -82,6 +82,8 @@ pub fn run(options: &Options) -> Result<()> {
                 let lines = match check {
                     Check::Counters => run.by_counters(),
                     Check::Profile => run.by_profile(),
+                    // The capture holds no payload, and so no calls.
+                    Check::Capture if load == Load::Calls => continue,
                     Check::Capture => run.beside_capture(),
                     Check::Pairs => run.in_pairs(),
                 }?;

@@ -26,6 +26,7 @@ pub enum Load {
     Connections,
     Bulk,
     Switches,
+    Calls,
 }
 
 impl Load {
@@ -35,6 +36,7 @@ impl Load {
             Self::Connections => "1 kB replies on 10,000 connections",
             Self::Bulk => "10 MB replies",
             Self::Switches => "1 kB replies, beside threads that only wake each other",
+            Self::Calls => "1 kB replies over HTTP/2, eight at once on each of four connections",
         }
     }
 
@@ -45,6 +47,7 @@ impl Load {
             Self::Connections => ("small", 10_000),
             Self::Bulk => ("large", 4),
             Self::Switches => ("small", 1),
+            Self::Calls => ("small", 4),
         }
     }
 
@@ -77,7 +80,7 @@ impl Site {
                      limit_req_zone $connection zone=slower:1m rate=30r/m; limit_req_log_level info;";
         let places = "location = /slow { limit_req zone=slow burst=9; } \
                       location = /slower { limit_req zone=slower burst=9; } \
-                      location = /status { stub_status; }";
+                      location = /status { stub_status; } listen 81 http2;";
         let nginx = Nginx::start(&lab, &server, zones, places)?;
         for name in ["small", "slow", "slower"] {
             nginx.add_file(name, 1_000)?;
@@ -109,6 +112,16 @@ impl Site {
 
     pub fn saturate(&self, load: Load, seconds: u64) -> Result<Wrk> {
         let (file, connections) = load.requests();
+        if load == Load::Calls {
+            let mut h2load = self.link.far.node.command("h2load");
+            h2load.args([
+                format!("-c{connections}"),
+                "-m8".to_owned(),
+                format!("-D{seconds}"),
+            ]);
+            h2load.arg(format!("http://{}:81/{file}", self.link.near.v4));
+            return Ok(Wrk(h2load.stdout(Stdio::piped()).spawn()?, None));
+        }
         let mut threads = self
             .link
             .near
@@ -168,7 +181,10 @@ impl Wrk {
         let output = self.0.wait_with_output()?;
         self.1.map(|mut threads| threads.wait()).transpose()?;
         ensure!(output.status.success(), "wrk failed");
-        field(&String::from_utf8_lossy(&output.stdout), "Requests/sec:")
+        let report = String::from_utf8_lossy(&output.stdout);
+        // h2load says "finished in 5.00s, 900.00 req/s".
+        field(&report, "Requests/sec:")
+            .or_else(|| field(report.split_once("s, ")?.1.lines().next()?, ""))
             .context("wrk reported no requests")
     }
 }

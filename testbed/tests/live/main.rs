@@ -4,8 +4,8 @@
 
 /// Gives a [`rig::Rig`], or ends the test loudly when there is no root. In CI that is a failure.
 macro_rules! rig {
-    () => {
-        match crate::rig::Rig::new() {
+    ($($impairment:expr)?) => {
+        match crate::rig::Rig::new([$($impairment)?].into_iter().next()) {
             Some(rig) => rig,
             None => return,
         }
@@ -13,5 +13,6 @@ macro_rules! rig {
 }
 
 mod as_root;
+mod grpc;
 mod in_vm;
 mod rig;

@@ -11,7 +11,7 @@ use std::{
 use narrows_telemetry::cause::Cause;
 use narrows_testbed::{
     agent::Agent,
-    lab::{Lab, Link, Node},
+    lab::{Impairment, Lab, Link, Node},
     nginx::Nginx,
     programs,
 };
@@ -64,7 +64,8 @@ impl Row {
 }
 
 impl Rig {
-    pub fn new() -> Option<Self> {
+    /// An `impairment` is of the client's link, both ways.
+    pub fn new(impairment: Option<Impairment>) -> Option<Self> {
         if programs::output(Command::new("id").arg("-u"))
             .unwrap()
             .trim()
@@ -81,7 +82,12 @@ impl Rig {
         let switch = lab.switch("switch").unwrap();
         let [server, client] = ["server", "client"].map(|name| {
             let host = lab.host(name).unwrap();
-            lab.link(&host, &switch).unwrap()
+            match impairment.filter(|_| name == "client") {
+                Some(impairment) => lab
+                    .relayed_link(&host, &switch, [impairment; 2], 1)
+                    .unwrap(),
+                None => lab.link(&host, &switch).unwrap(),
+            }
         });
         lab.route(None).unwrap();
         Some(Self {
@@ -111,6 +117,11 @@ impl Rig {
 
     /// Serves TLS on `port` too, with a certificate of its own making.
     pub fn nginx_with_tls(&self, port: u16) -> Nginx {
+        self.nginx_with_tls_and(port, "")
+    }
+
+    /// The same, with more words for `listen`.
+    pub fn nginx_with_tls_and(&self, port: u16, more: &str) -> Nginx {
         let [key, certificate] =
             ["key.pem", "certificate.pem"].map(|name| self.path(name).display().to_string());
         let request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab";
@@ -118,7 +129,7 @@ impl Rig {
             .run(&format!("{request} -keyout {key} -out {certificate}"))
             .unwrap();
         let tls = format!(
-            "listen {port} ssl; ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key};"
+            "listen {port} ssl {more}; ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key};"
         );
         Nginx::start(&self.lab, self.server(), "", &tls).unwrap()
     }
@@ -136,6 +147,15 @@ impl Rig {
         model.arg("model").arg(inputs).args(options);
         let printed = programs::output(model.args(["--json", "-o"]).arg(self.path("model")));
         serde_json::from_str(&printed.unwrap()).unwrap()
+    }
+
+    /// What a command of the modeler prints of the agent's records.
+    pub fn summary(&self, command: &str, options: &[&str]) -> String {
+        let mut modeler = narrows();
+        modeler.arg(command).arg(self.path("records")).args(options);
+        let summary = programs::output(modeler.arg("-o").arg(self.path(command))).unwrap();
+        println!("{summary}");
+        summary
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

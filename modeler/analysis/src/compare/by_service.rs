@@ -1,9 +1,12 @@
 //! Judges each service by itself, so that a busy one cannot hide another.
 
-use narrows_data::rows::Sorts;
+use std::collections::BTreeSet;
+
+use narrows_data::{rows::Sorts, table::Cells};
+use narrows_telemetry::schema;
 
 use super::{
-    changes::{Change, ServiceChange, Verdict},
+    changes::{Change, EndpointChange, ServiceChange, Verdict},
     measure::{FEWEST_ROWS, Gauge, LEAST_US, Outcome, Pair, Statistic},
     resample::Interval,
 };
@@ -49,6 +52,33 @@ pub fn changes(
     names.map(change).collect()
 }
 
+/// The same for endpoints.
+pub fn endpoint_changes(
+    gauge: &Gauge<'_>,
+    latency: &Metric<'_>,
+    groups: &[Groups; 2],
+    [before, after]: &[ServiceMap; 2],
+) -> Vec<EndpointChange> {
+    let mut seen = BTreeSet::new();
+    let keys = after
+        .endpoints
+        .iter()
+        .chain(&before.endpoints)
+        .map(|each| (each.own.name.clone(), each.endpoint.clone()));
+    let change = |key: (Name, String)| {
+        let rows = groups
+            .each_ref()
+            .map(|groups| groups.endpoints.get(&key).cloned().unwrap_or_default());
+        EndpointChange {
+            own: judge(gauge, latency, &key.0, &rows),
+            endpoint: key.1,
+        }
+    };
+    keys.filter(|key| seen.insert(key.clone()))
+        .map(change)
+        .collect()
+}
+
 fn judge(gauge: &Gauge<'_>, latency: &Metric<'_>, name: &Name, rows: &Pair) -> ServiceChange {
     let sorts = Sorts::of(gauge.data.table);
     let pick = |is_kept: &dyn Fn(usize) -> bool| -> Pair {
@@ -76,6 +106,15 @@ fn judge(gauge: &Gauge<'_>, latency: &Metric<'_>, name: &Name, rows: &Pair) -> S
     }
     let mut changes: Vec<Change> = outcomes.into_iter().filter_map(Outcome::change).collect();
     changes.extend(gauge.share("failed", &plain, |row| sorts.has_failed(row)));
+    if before
+        .iter()
+        .chain(&after)
+        .any(|totals| !totals.errors.is_empty())
+    {
+        let statuses = Cells::of(gauge.data.table, schema::STATUS);
+        let answered = pick(&|row| sorts.is_plain(row) && statuses.text(row).is_some());
+        changes.extend(gauge.share("errors", &answered, |row| sorts.error(row).is_some()));
+    }
     let is_sizeable = |side: usize| plain[side].len() >= FEWEST_ROWS;
     if before.is_none() && is_sizeable(1) {
         changes.extend(after.as_ref().and_then(fails_from_the_start));

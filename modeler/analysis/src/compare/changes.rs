@@ -16,6 +16,8 @@ pub struct Comparison {
     pub onset: Option<Onset>,
     /// Each judged by itself. The one with the most time comes first.
     pub services: Vec<ServiceChange>,
+    /// The same for endpoints, with `--inspect names`.
+    pub endpoints: Vec<EndpointChange>,
     pub before: Totals,
     pub after: Totals,
     /// Only the changes that are sure and large enough, here and in each blob.
@@ -93,6 +95,14 @@ pub struct ServiceChange {
     pub before: Option<Totals>,
     pub after: Option<Totals>,
     pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EndpointChange {
+    pub endpoint: String,
+    /// Its service's name, and its own figures.
+    #[serde(flatten)]
+    pub own: ServiceChange,
 }
 
 #[derive(Debug, Serialize)]

@@ -68,7 +68,7 @@ pub fn compare(
         )
         .collect();
 
-    let (mut services, mut culprit) = (Vec::new(), None);
+    let (mut services, mut endpoints, mut culprit) = (Vec::new(), Vec::new(), None);
     if let Some(latency) = latency.filter(|_| data.columns.are_records) {
         let groups = sides
             .each_ref()
@@ -77,6 +77,7 @@ pub fn compare(
             .each_ref()
             .map(|groups| ServiceMap::of_groups(data.table, &data.weights, groups));
         services = by_service::changes(&gauge, latency, &groups, &maps);
+        endpoints = by_service::endpoint_changes(&gauge, latency, &groups, &maps);
         culprit = Search {
             data,
             changes: &services,
@@ -92,6 +93,7 @@ pub fn compare(
         culprit,
         onset: None,
         services,
+        endpoints,
         p99_attribution: latency
             .filter(|_| p99_moved)
             .map(|latency| tail::attribute(data, latency.name, &timed)),
@@ -148,6 +150,10 @@ impl Comparison {
         };
         self.regression = self.overall.iter().any(Change::rose)
             || any_service(Verdict::Regression)
+            || self
+                .endpoints
+                .iter()
+                .any(|endpoint| endpoint.own.verdict == Verdict::Regression)
             || in_blobs.contains(&true)
             || self.blobs.iter().any(is_new_and_slow);
         self.changed = self.regression

@@ -21,7 +21,10 @@ use narrows_data::{
 };
 
 pub use self::{
-    changes::{BlobChange, Change, Comparison, Culprit, Onset, ServiceChange, Side, Verdict},
+    changes::{
+        BlobChange, Change, Comparison, Culprit, EndpointChange, Onset, ServiceChange, Side,
+        Verdict,
+    },
     resample::Interval,
     tail::Attribution,
 };

@@ -215,7 +215,8 @@ impl Led<'_> {
     /// The end to record next, and why.
     fn where_evidence_ends(&self) -> (Option<&'static str>, Option<&'static str>) {
         let (sorts, budgets) = (Sorts::of(self.table), Budgets::of(self.table));
-        let [role, response] = ["role", "response_bytes"].map(|name| Cells::of(self.table, name));
+        let [role, response, stream, pid] = ["role", "response_bytes", schema::STREAM, "pid"]
+            .map(|name| Cells::of(self.table, name));
         let gap = |row: usize| {
             let mut parts = budgets.with_setup(row);
             let has_cause =
@@ -224,7 +225,9 @@ impl Led<'_> {
                 .into_iter()
                 .filter(has_cause)
                 .for_each(|constraint| parts[constraint as usize] = 0.0);
-            let saw_thread = self.times.part(row, Cause::Cpu) > 0.0;
+            // The agent follows no thread for calls that overlap.
+            let is_agents_call = stream.int(row).and(pid.int(row)).is_some();
+            let saw_thread = self.times.part(row, Cause::Cpu) > 0.0 || is_agents_call;
             let (end, word) = match Constraint::leading(&parts) {
                 Constraint::CongestionControl => (Role::Server, Some(word::TRANSPORT)),
                 _ if sorts.is_client(row) => (Role::Server, Some(word::OTHER_END)),

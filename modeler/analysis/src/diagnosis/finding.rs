@@ -20,11 +20,17 @@ use crate::{
 /// A blob is named in a finding if it holds this share of the finding's time.
 const NAMED_BLOB: f64 = 0.05;
 
+/// An endpoint is, if it holds this share.
+const NAMED_ENDPOINT: f64 = 0.8;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
     #[serde(flatten)]
     pub name: Name,
     pub cause: String,
+    /// The one of its service's several endpoints that has nearly all of the wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
     /// The wait, in seconds and as a share of the service's time.
     pub seconds: f64,
     pub share: f64,
@@ -88,6 +94,7 @@ impl Finding {
         Self {
             name: service.name.clone(),
             cause: cause.name().to_owned(),
+            endpoint: leading_endpoint(data, rows, led, waited),
             seconds: waited_us / 1e6,
             share: waited_us / 1e6 / service.seconds(),
             callers: Vec::new(),
@@ -101,6 +108,28 @@ impl Finding {
             blobs: blobs.into_keys().collect(),
         }
     }
+}
+
+fn leading_endpoint(
+    data: &Dataset<'_>,
+    rows: &[usize],
+    led: &[usize],
+    waited: impl Fn(usize) -> f64,
+) -> Option<String> {
+    let endpoints = Cells::of(data.table, schema::ENDPOINT).present()?;
+    let mut sums = BTreeMap::<Option<&str>, f64>::new();
+    for &row in led {
+        *sums.entry(endpoints.text(row)).or_default() += waited(row);
+    }
+    let all_us: f64 = sums.values().sum();
+    let leading = sums
+        .into_iter()
+        .find(|&(_, own_us)| own_us >= NAMED_ENDPOINT * all_us)?
+        .0?;
+    let has_others = rows
+        .iter()
+        .any(|&row| endpoints.text(row).is_some_and(|own| own != leading));
+    has_others.then(|| leading.to_owned())
 }
 
 fn share_by_caller(

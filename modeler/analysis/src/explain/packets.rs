@@ -51,9 +51,12 @@ pub struct Transfer {
 }
 
 impl Collector {
-    /// For a table's only row, if it says where its packets are.
+    /// For a table's only row, if it says where its packets are. A call's lie among those of others.
     pub fn new(rpc: &DataFrame) -> Option<Self> {
         let int = |name: &str| Cells::of(rpc, name).int(0);
+        int(narrows_telemetry::schema::STREAM)
+            .is_none()
+            .then_some(())?;
         let is_request = int("request_bytes")? > int("response_bytes")?;
         let message = if is_request { "request" } else { "response" };
         let start = int("start")?;

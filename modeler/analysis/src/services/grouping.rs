@@ -10,7 +10,7 @@ use narrows_data::{
 };
 use narrows_telemetry::{
     record::Outcome,
-    schema::{CALLER, CRITICAL, PEER_PREFIX, SERVER_PORT, SERVICE},
+    schema::{CALLER, CRITICAL, ENDPOINT, PEER_PREFIX, SERVER_PORT, SERVICE},
 };
 
 use super::{
@@ -24,6 +24,8 @@ use super::{
 pub struct Groups {
     pub working: BTreeMap<Name, Vec<usize>>,
     pub idle: BTreeMap<Name, Vec<usize>>,
+    /// The working rows again, by endpoint.
+    pub endpoints: BTreeMap<(Name, String), Vec<usize>>,
     pub calls: Vec<Call>,
 }
 
@@ -114,6 +116,7 @@ impl Grouping {
             };
             list.insert(Name::new(&service, port), rows);
         }
+        groups.endpoints = by_endpoint(table, &groups.working);
         groups
             .calls
             .extend(calls.into_iter().map(|((from, to, port), call)| Call {
@@ -189,4 +192,27 @@ impl<'a> Ends<'a> {
         let values = self.by.iter().map(|views| views[view][end].get(row));
         Some(values.collect::<Option<Vec<&str>>>()?.join("/"))
     }
+}
+
+/// Each service's rows by their endpoint, less those that have none.
+fn by_endpoint(
+    table: &DataFrame,
+    services: &BTreeMap<Name, Vec<usize>>,
+) -> BTreeMap<(Name, String), Vec<usize>> {
+    let endpoints = Cells::of(table, ENDPOINT);
+    let mut all = BTreeMap::new();
+    for (name, rows) in services.iter().filter(|_| endpoints.is_present()) {
+        let mut own = BTreeMap::<&str, Vec<usize>>::new();
+        for (endpoint, row) in rows
+            .iter()
+            .filter_map(|&row| Some((endpoints.text(row)?, row)))
+        {
+            own.entry(endpoint).or_default().push(row);
+        }
+        all.extend(
+            own.into_iter()
+                .map(|(endpoint, rows)| ((name.clone(), endpoint.to_owned()), rows)),
+        );
+    }
+    all
 }

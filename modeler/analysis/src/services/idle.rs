@@ -50,6 +50,7 @@ fn polls(table: &DataFrame, long: &[usize]) -> Vec<usize> {
     let (sorts, times) = (Sorts::of(table), CauseTimes::of(table));
     let [host, connection, response] =
         ["host", "connection", "response_bytes"].map(|name| Cells::of(table, name));
+    let [endpoint, stream] = [schema::ENDPOINT, schema::STREAM].map(|name| Cells::of(table, name));
     let median = Cells::of(table, &digest::percentile_column(LATENCY, 50));
     let is_empty_poll = |row: usize| {
         (median.number(row).unwrap_or(sorts.time_us(row)) + EARLY_US) % SECOND_US
@@ -78,7 +79,7 @@ fn polls(table: &DataFrame, long: &[usize]) -> Vec<usize> {
             .filter(|row| is_of_polls(row) || is_last(row))
             .collect();
     }
-    let key = |row: usize| Some((host.text(row), connection.int(row)?));
+    let key = |row: usize| Some((host.text(row), connection.int(row)?, endpoint.text(row)));
     // For each connection that has any: its polls, and their time less that share of all its time.
     let mut connections = HashMap::<_, (usize, f64)>::default();
     for &row in long.iter().filter(|&&row| is_empty_poll(row)) {
@@ -96,7 +97,14 @@ fn polls(table: &DataFrame, long: &[usize]) -> Vec<usize> {
         }
     }
     connections.retain(|_, &mut (polls, margin_us)| polls >= FEWEST_POLLS && margin_us > 0.0);
-    let is_polling = |&row: &usize| key(row).is_some_and(|key| connections.contains_key(&key));
+    // Calls of no known name may be anybody's.
+    let may_poll = |row: usize| {
+        stream.int(row).is_none()
+            || endpoint.text(row).is_some()
+            || (long.binary_search(&row).is_ok() && is_empty_poll(row))
+    };
+    let is_polling =
+        |&row: &usize| key(row).is_some_and(|key| connections.contains_key(&key)) && may_poll(row);
     (0..table.height()).filter(is_polling).collect()
 }
 

@@ -12,7 +12,9 @@ pub struct ServiceMap {
     /// The one with the most time comes first, here and below.
     pub services: Vec<Service>,
     pub calls: Vec<Call>,
-    /// These wait by design, and are in neither of the above.
+    /// With `--inspect names`.
+    pub endpoints: Vec<Endpoint>,
+    /// These wait by design, and are in none of the above.
     pub long_polls: Vec<Service>,
 }
 
@@ -28,6 +30,24 @@ pub struct Service {
     pub cause: String,
     #[serde(flatten)]
     pub totals: Totals,
+}
+
+/// An endpoint is failing from this share of its RPCs on.
+const FAILING: f64 = 0.01;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Endpoint {
+    pub endpoint: String,
+    /// Its service's name, and its own figures.
+    #[serde(flatten)]
+    pub own: Service,
+}
+
+impl Endpoint {
+    pub fn is_failing(&self) -> bool {
+        self.own.totals.failed_share() + self.own.totals.error_share() > FAILING
+    }
 }
 
 /// What one program asked of one service.
@@ -81,6 +101,8 @@ impl ServiceMap {
                     .then_with(|| one.name.cmp(&other.name))
             });
         }
+        self.endpoints
+            .sort_by(|one, other| other.own.seconds().total_cmp(&one.own.seconds()));
         self.calls.sort_by(|one, other| {
             let by_name =
                 || (&one.from, &one.to, one.port).cmp(&(&other.from, &other.to, other.port));
@@ -90,6 +112,12 @@ impl ServiceMap {
 
     pub fn service(&self, name: &Name) -> Option<&Service> {
         self.services.iter().find(|service| service.name == *name)
+    }
+
+    pub fn endpoints_of<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Endpoint> {
+        self.endpoints
+            .iter()
+            .filter(move |endpoint| endpoint.own.name == *name)
     }
 
     pub fn calls_from<'a>(&'a self, caller: &'a Name) -> impl Iterator<Item = &'a Call> {

@@ -16,7 +16,7 @@ use narrows_data::{
 use self::grouping::Grouping;
 pub(crate) use self::{grouping::Groups, idle::idle_rows};
 pub use self::{
-    map::{Call, Service, ServiceMap},
+    map::{Call, Endpoint, Service, ServiceMap},
     name::Name,
 };
 use crate::{
@@ -30,6 +30,9 @@ const DIGEST_SECS: f64 = 60.0;
 /// A model and a comparison look at this many services and calls, which are those with the most time or failures.
 const MOST_SERVICES: usize = 100;
 const MOST_CALLS: usize = 1_000;
+
+/// And at this many endpoints, and as many more that are failing.
+const MOST_ENDPOINTS: usize = 100;
 
 impl ServiceMap {
     /// Of every row, a batch at a time. The values of the columns `by` name the services, in place of `service`.
@@ -56,16 +59,26 @@ impl ServiceMap {
             let sums = |(name, rows): (Name, Vec<usize>)| {
                 (name, Sums::of(&table, &weights, latency, &rows))
             };
+            let of_endpoint =
+                |(key, rows): (_, Vec<usize>)| (key, Sums::of(&table, &weights, latency, &rows));
+            let endpoints = Vec::from_iter(groups.endpoints.into_iter().map(of_endpoint));
             let lists = [groups.working, groups.idle]
                 .map(|list| Vec::from_iter(list.into_iter().map(sums)));
-            Ok((lists, groups.calls))
+            Ok((lists, endpoints, groups.calls))
         };
         let mut sums: [BTreeMap<Name, Sums>; 2] = Default::default();
         let mut calls = BTreeMap::<(String, Name), Call>::new();
+        let mut endpoints = BTreeMap::<(Name, String), Sums>::new();
         rows.for_each(
             "summing up the services",
             sum_up,
-            |(lists, own_calls)| -> Result<()> {
+            |(lists, own_endpoints, own_calls)| -> Result<()> {
+                for (key, own) in own_endpoints {
+                    endpoints
+                        .entry(key)
+                        .and_modify(|sum| sum.add(&own))
+                        .or_insert(own);
+                }
                 for (sums, list) in sums.iter_mut().zip(lists) {
                     for (name, own) in list {
                         sums.entry(name)
@@ -90,8 +103,13 @@ impl ServiceMap {
         let span = span_secs(&columns, rows.span);
         let service = |(name, sums): (Name, Sums)| Service::new(name, sums.totals(latency), span);
         let [services, long_polls] = sums.map(|sums| sums.into_iter().map(service).collect());
+        let endpoint = |((name, endpoint), sums): ((Name, String), Sums)| Endpoint {
+            endpoint,
+            own: service((name, sums)),
+        };
         let mut map = Self {
             services,
+            endpoints: endpoints.into_iter().map(endpoint).collect(),
             calls: calls.into_values().collect(),
             long_polls,
         };
@@ -118,8 +136,13 @@ impl ServiceMap {
         };
         let [services, long_polls] =
             [&groups.working, &groups.idle].map(|list| list.iter().map(service).collect());
+        let endpoint = |((name, endpoint), rows): (&(Name, String), _)| Endpoint {
+            endpoint: endpoint.clone(),
+            own: service((name, rows)),
+        };
         let mut map = Self {
             services,
+            endpoints: groups.endpoints.iter().map(endpoint).collect(),
             calls: groups.calls.clone(),
             long_polls,
         };
@@ -140,6 +163,15 @@ impl ServiceMap {
             *rank < MOST_SERVICES || service.totals.failed > many_failures
         });
         map.services.extend(kept.map(|(_, service)| service));
+        let lesser = map
+            .endpoints
+            .split_off(MOST_ENDPOINTS.min(map.endpoints.len()));
+        map.endpoints.extend(
+            lesser
+                .into_iter()
+                .filter(Endpoint::is_failing)
+                .take(MOST_ENDPOINTS),
+        );
         map.long_polls.truncate(MOST_SERVICES);
         map.calls.truncate(MOST_CALLS);
         map

@@ -81,7 +81,8 @@ fn layout(columns: &DataFrame, by: &[String]) -> Result<Layout> {
     let added = table::columns(columns).filter(|(name, cells)| {
         let own = name.strip_prefix(schema::PEER_PREFIX).unwrap_or(name);
         [schema::SERVICE, schema::SERVER_PORT, schema::CALLER].contains(&own)
-            || (cells.holds() == Some(Type::Text) && schema::record_column(own).is_none())
+            || (cells.holds() == Some(Type::Text)
+                && (schema::record_column(own).is_none() || schema::OF_CALLS.contains(&own)))
     });
     let layout = match named.is_empty() {
         true => Layout::default().and_by(added.map(|(name, _)| name)),

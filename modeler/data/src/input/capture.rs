@@ -72,7 +72,7 @@ pub fn read(
         .any(|other| other.file_name() == Some(name));
     let host = if is_shared { path.as_os_str() } else { name }.to_string_lossy();
     let tabulate = |records: &[Record]| {
-        rules::stamped(
+        rules::recorded(
             table::from_block(schema::tabulate(&host, records)),
             RULES_VERSION,
         )
@@ -141,5 +141,6 @@ fn reading(options: &ReadOptions) -> capture::Options {
     capture::Options {
         server_ports: options.server_ports.clone(),
         vantage: options.captured_at,
+        inspect: options.inspect,
     }
 }

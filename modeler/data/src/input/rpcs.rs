@@ -32,7 +32,7 @@ pub fn read(
     };
     // A recording with no rows still has its columns.
     let mut gathered = schema::tabulate(&origin.host, &[]);
-    let stamped = |rows| rules::stamped(table::from_block(rows), version);
+    let stamped = |rows| rules::recorded(table::from_block(rows), version);
     let mut records = Vec::new();
     for block in reader {
         match block {

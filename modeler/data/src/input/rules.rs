@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, iter};
 
-use narrows_telemetry::{budget::RULES_VERSION, schema::RULES};
+use narrows_telemetry::{
+    budget::RULES_VERSION,
+    schema::{OF_CALLS, RULES},
+};
 use polars_core::prelude::DataFrame;
 
 use crate::table::{self, Cells};
@@ -15,6 +18,16 @@ pub fn stamped(mut table: DataFrame, version: u32) -> DataFrame {
     let versions = table::ints(RULES, iter::repeat_n(version, table.height()));
     table::set(&mut table, versions);
     table
+}
+
+/// The same for rows that were recorded. Without `--inspect` they leave its columns' names free for labels and attributes.
+pub fn recorded(mut table: DataFrame, version: u32) -> DataFrame {
+    for name in OF_CALLS {
+        if Cells::of(&table, name).is_all_null() {
+            table::remove(&mut table, name);
+        }
+    }
+    stamped(table, version)
 }
 
 pub fn versions(table: &DataFrame) -> BTreeSet<u32> {

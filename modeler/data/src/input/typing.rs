@@ -1,6 +1,6 @@
 //! Works out what columns of text hold: numbers as people spell them, with or without units, or times.
 
-use narrows_telemetry::{schema, table::Column as BlockColumn};
+use narrows_telemetry::{budget::Constraint, schema, table::Column as BlockColumn};
 use polars_core::prelude::{Column, DataType};
 use rayon::prelude::*;
 
@@ -55,6 +55,9 @@ impl Typing<'_> {
             marks.all(|mark| mark == first).then_some(first)
         });
 
+        // Among records, `200` is a status as `OK` is.
+        let has = |name: &str| columns.iter().any(|(column, _)| column.name() == name);
+        let has_names = has(schema::ENDPOINT) && has(&Constraint::Application.column());
         let settle = |((column, origin), survey): ((Column, Origin), Option<Survey>)| {
             let Some(survey) = survey else {
                 return Ok((column, None));
@@ -73,6 +76,10 @@ impl Typing<'_> {
                 fault,
             };
             let declared = schema::column(text.name)
+                .or_else(|| {
+                    schema::record_column(text.name)
+                        .filter(|spec| has_names && spec.name == schema::STATUS)
+                })
                 .filter(|_| self.knows_records)
                 .map(|spec| match spec.empty() {
                     BlockColumn::Int(_) => Type::Int,

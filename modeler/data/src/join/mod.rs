@@ -169,7 +169,12 @@ fn reconcile_labels(joined: &mut DataFrame, clients: &DataFrame) {
         let is_open_here = outcomes[0].text(pair) == Some(Outcome::Open.name());
         (only_client_failed || is_open_here) && outcomes[1].text(pair).is_some()
     };
-    let is_multiplexed = |pair: usize| kinds[1].text(pair) == Some(Kind::Multiplexed.name());
+    let streams = Cells::of(clients, schema::STREAM);
+    let is_multiplexed = |pair: usize| {
+        let is = |kind: Kind| kinds[1].text(pair) == Some(kind.name());
+        is(Kind::Multiplexed) || (is(Kind::Stream) && streams.int(pair).is_some())
+    };
+    let [endpoint, status] = [schema::ENDPOINT, schema::STATUS].map(|name| Cells::of(joined, name));
     let from_client = |name: &str, is_taken: &dyn Fn(usize) -> bool| {
         Some(table::choose(joined, clients.column(name).ok()?, is_taken))
     };
@@ -182,6 +187,8 @@ fn reconcile_labels(joined: &mut DataFrame, clients: &DataFrame) {
         from_client("weight", &is_lighter),
         from_client("outcome", &knows_the_outcome),
         from_client("kind", &is_multiplexed),
+        from_client(schema::ENDPOINT, &|pair| endpoint.text(pair).is_none()),
+        from_client(schema::STATUS, &|pair| status.text(pair).is_none()),
     ];
     columns
         .into_iter()

@@ -5,6 +5,9 @@ use narrows_telemetry::record::Link;
 
 use super::spans::{Span, Spans};
 
+/// A hint names a connection, and so a request only if no other is open on it. This many before it are looked at.
+const MOST_SHARING: usize = 256;
+
 /// For each call, the index of its parent among the requests, and how that is known.
 pub type Parents = Vec<Option<(usize, Link)>>;
 
@@ -22,7 +25,18 @@ pub fn parents(Spans { requests, calls }: &Spans) -> Parents {
             .filter(|_| doubted.get(&call.process) != Some(&true))?;
         let later =
             in_order.partition_point(|(own, _)| *own <= (call.host, connection, call.start));
-        let (_, index): (_, usize) = in_order[later.checked_sub(1)?];
+        let (_, mut index): (_, usize) = in_order[later.checked_sub(1)?];
+        if requests[index].is_shared {
+            let earlier = in_order[..later]
+                .iter()
+                .rev()
+                .take(MOST_SHARING)
+                .map(|&(_, index)| index);
+            let mut open = earlier.filter(|&index| {
+                requests[index].connection == connection && call.start <= requests[index].end
+            });
+            index = open.next().filter(|_| open.next().is_none())?;
+        }
         let request = &requests[index];
         // A call may outlast a request that was given up. Only a thread of its own shows that it was sent and not waited for.
         let may_outlast = request.has_failed || link == Link::Thread;

@@ -46,6 +46,9 @@ pub fn parents(requests: &[Span], calls: &[Span], parents: &mut Parents) {
         .into_iter()
         .enumerate()
     {
+        // One read can bring several of a connection's calls, in an order that says nothing.
+        let request =
+            request.filter(|&request| !requests[request].is_shared && !calls[call].is_shared);
         request.inspect(|&request| offer(parents, call, request, Link::Order));
     }
 

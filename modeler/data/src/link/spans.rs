@@ -39,6 +39,8 @@ pub struct Span {
     /// No RPC was being left out, so all that could be its parent or its calls are there too.
     pub is_unsampled: bool,
     pub has_failed: bool,
+    /// Others may be open on its connection at the same time.
+    pub is_shared: bool,
     /// The connection that a call's thread was working for.
     pub hint: Option<(i64, Link)>,
 }
@@ -83,7 +85,12 @@ impl Spans {
                 true => &mut spans.calls,
                 false => &mut spans.requests,
             };
-            let key = (span.host, span.connection, is_call);
+            let key = (
+                span.host,
+                span.connection,
+                is_call,
+                span.is_shared.then_some(span.turn),
+            );
             if columns.piece.int(row) <= Some(0) {
                 unfinished.insert(key, list.len());
                 list.push(span);
@@ -107,6 +114,7 @@ impl Spans {
 struct Columns<'a> {
     sorts: Sorts<'a>,
     piece: Cells<'a>,
+    stream: Cells<'a>,
     words: [Cells<'a>; 6],
     keys: [Cells<'a>; 7],
     times: [Cells<'a>; 8],
@@ -121,6 +129,7 @@ impl<'a> Columns<'a> {
         Self {
             sorts: Sorts::of(table),
             piece: cells("piece"),
+            stream: cells(schema::STREAM),
             words: ["role", "kind", "host", "local_addr", schema::LINK, schema::SERVER_PORT].map(cells),
             keys: ["connection", "turn", "pid", "netns", "remote_port", "weight", schema::PARENT_CONNECTION].map(cells),
             times: [
@@ -197,6 +206,7 @@ impl<'a> Columns<'a> {
                 .map(|cells| cells.int(row).unwrap_or_default().max(0)),
             is_unsampled: weight.number(row).is_none_or(|weight| weight == 1.0),
             has_failed: self.sorts.has_failed(row),
+            is_shared: self.stream.int(row).is_some(),
             hint: parent
                 .int(row)
                 .map(|parent| (parent, if by_thread { Link::Thread } else { Link::Order })),

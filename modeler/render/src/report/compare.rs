@@ -53,10 +53,20 @@ pub fn page(scene: &Scene<'_>, comparison: &Comparison, earlier_rows: usize) -> 
             .map(|service| changes::service_cells(service).into())
             .collect(),
     };
+    let endpoints = Grid {
+        title: "Endpoints".to_owned(),
+        heads: changes::ENDPOINT_HEADS.into(),
+        rows: changes::worst_first(comparison)
+            .into_iter()
+            .map(|endpoint| changes::endpoint_cells(endpoint).into())
+            .collect(),
+    };
     let answer = Section::new("Answer")
         .with_all(comparison.onset.map(changes::onset).map(Block::Text))
         .with_all(culprit(comparison))
+        .with_all(changes::worse_endpoints(comparison).map(Block::Text))
         .with(services)
+        .with(endpoints)
         .with_all(changes::multiplexed(comparison).map(Block::Warning))
         .with_all((!causes.is_empty()).then_some(Block::Text(causes)))
         .with(Block::Cards(cards.collect()))

@@ -44,6 +44,16 @@ pub fn blocks(map: &ServiceMap) -> Vec<Block> {
             .map(|service| services::cells(service).into())
             .collect(),
     };
+    let endpoints = Grid {
+        title: "Endpoints".to_owned(),
+        heads: services::ENDPOINT_HEADS.into(),
+        rows: map
+            .endpoints
+            .iter()
+            .take(MOST_ROWS)
+            .map(|endpoint| services::endpoint_cells(endpoint).into())
+            .collect(),
+    };
     let calls = Grid {
         title: "Calls".to_owned(),
         heads: services::CALL_HEADS.into(),
@@ -61,7 +71,7 @@ pub fn blocks(map: &ServiceMap) -> Vec<Block> {
         graph(map).map(|chart| (String::new(), chart)),
     );
     let notes = services::notes(map).map(Block::Text);
-    [table.into()]
+    [table.into(), endpoints.into()]
         .into_iter()
         .chain(notes)
         .chain([figure.wide().into(), calls.into()])

@@ -1,7 +1,10 @@
 //! A comparison in words.
 
 use narrows_analysis::{
-    compare::{BlobChange, Change, Comparison, Culprit, Onset, ServiceChange, Side, Verdict},
+    compare::{
+        BlobChange, Change, Comparison, Culprit, EndpointChange, Onset, ServiceChange, Side,
+        Verdict,
+    },
     totals::Totals,
 };
 use narrows_data::{
@@ -46,6 +49,7 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
         );
         lines.push(String::new());
     }
+    lines.extend(worse_endpoints(comparison));
     lines.extend(comparison.onset.map(onset));
     lines.extend([
         total("Before", &comparison.before),
@@ -65,6 +69,17 @@ pub fn lines(comparison: &Comparison) -> Vec<String> {
         let more = comparison.services.len().saturating_sub(SERVICES_SHOWN);
         lines.extend((more > 0).then(|| format!("--json has {more} more services.")));
         lines.extend(multiplexed(comparison));
+    }
+    if !comparison.endpoints.is_empty() {
+        lines.push(String::new());
+        let endpoints = worst_first(comparison).into_iter().take(SERVICES_SHOWN);
+        lines.extend(layout::columns(
+            ENDPOINT_HEADS,
+            endpoints.map(endpoint_cells),
+            0..0,
+        ));
+        let more = comparison.endpoints.len().saturating_sub(SERVICES_SHOWN);
+        lines.extend((more > 0).then(|| format!("--json has {more} more endpoints.")));
     }
     lines.push(String::new());
     let mut changed = blobs(comparison);
@@ -204,18 +219,7 @@ pub fn service_cells(
         ..
     }: &ServiceChange,
 ) -> [String; 6] {
-    let both = |figure: &dyn Fn(&Totals) -> Option<String>| {
-        let rough = |totals: &Totals| {
-            Some(format!(
-                "{}{}",
-                if totals.few_rows { "~" } else { "" },
-                figure(totals)?
-            ))
-        };
-        [before, after]
-            .map(|side| side.as_ref().and_then(rough).unwrap_or("-".to_owned()))
-            .join(" → ")
-    };
+    let both = |figure: &dyn Fn(&Totals) -> Option<String>| on_both_sides([before, after], figure);
     let verdict = match verdict {
         Verdict::Regression => "worse",
         Verdict::Changed if before.is_none() => "new",
@@ -232,6 +236,72 @@ pub fn service_cells(
         both(&|totals| Some(quantity("_us", totals.latency.as_ref()?.p50))),
         both(&|totals| Some(quantity("_us", totals.latency.as_ref()?.p99))),
     ]
+}
+
+fn on_both_sides(
+    sides: [&Option<Totals>; 2],
+    figure: &dyn Fn(&Totals) -> Option<String>,
+) -> String {
+    let rough = |totals: &Totals| {
+        Some(format!(
+            "{}{}",
+            if totals.few_rows { "~" } else { "" },
+            figure(totals)?
+        ))
+    };
+    sides
+        .map(|side| side.as_ref().and_then(rough).unwrap_or("-".to_owned()))
+        .join(" → ")
+}
+
+pub const ENDPOINT_HEADS: [&str; 8] = [
+    "Endpoint", "Service", "Verdict", "RPCs", "Failed", "Errors", "p50", "p99",
+];
+
+pub fn endpoint_cells(EndpointChange { endpoint, own }: &EndpointChange) -> [String; 8] {
+    let [service, verdict, rpcs, failed, p50, p99] = service_cells(own);
+    let errors = on_both_sides([&own.before, &own.after], &|totals| {
+        Some(percent(totals.error_share()))
+    });
+    [
+        endpoint.clone(),
+        service,
+        verdict,
+        rpcs,
+        failed,
+        errors,
+        p50,
+        p99,
+    ]
+}
+
+pub fn worst_first(comparison: &Comparison) -> Vec<&EndpointChange> {
+    let mut endpoints = Vec::from_iter(&comparison.endpoints);
+    endpoints.sort_by_key(|endpoint| endpoint.own.verdict != Verdict::Regression);
+    endpoints
+}
+
+/// As "GET /cart at shop:8000 is slower."
+pub fn worse_endpoints(comparison: &Comparison) -> impl Iterator<Item = String> {
+    let worse = comparison
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.own.verdict == Verdict::Regression);
+    worse
+        .take(CHANGES_SHOWN)
+        .map(|EndpointChange { endpoint, own }| {
+            let rose = |of_share: bool| {
+                own.changes
+                    .iter()
+                    .any(|change| change.rose() && change.is_of_share() == of_share)
+            };
+            let how = match (rose(false), rose(true)) {
+                (true, true) => "is slower, and fails more often",
+                (true, false) => "is slower",
+                (false, _) => "fails more often",
+            };
+            format!("{endpoint} at {} {how}.", own.name)
+        })
 }
 
 fn size(totals: &Totals) -> String {

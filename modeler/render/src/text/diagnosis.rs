@@ -8,7 +8,7 @@ use narrows_analysis::{
 use narrows_data::format::{percent, sentence};
 use narrows_telemetry::cause::Cause;
 
-use super::{layout, services};
+use super::{endpoints, layout, services};
 
 /// More than these are in the report and in `model.json`.
 const FINDINGS_SHOWN: usize = 3;
@@ -33,7 +33,11 @@ fn all_clear(model: &Model) -> &'static str {
 }
 
 pub fn title(finding: &Finding) -> String {
-    match finding.callers.is_empty() {
+    let place = finding
+        .endpoint
+        .as_ref()
+        .map(|endpoint| format!(", in {endpoint}"));
+    let wait = match finding.callers.is_empty() {
         true => format!(
             "{} spends {} of its time on {}",
             finding.name,
@@ -48,7 +52,8 @@ pub fn title(finding: &Finding) -> String {
                 finding.cause
             )
         }
-    }
+    };
+    wait + &place.unwrap_or_default()
 }
 
 /// Those that matter more than any wait, and the others. The worst come first.
@@ -63,9 +68,13 @@ pub fn failures(diagnosis: &Diagnosis) -> [Vec<String>; 2] {
                 call.is_to(&service.name) && 2.0 * call.failed > service.totals.failed
             });
         let from: String = calls.map(|call| format!(" from {}", call.from)).collect();
-        services::failures(&service.name, &service.totals) + &from
+        services::failures(&service.name, &service.totals)
+            + &from
+            + &endpoints::most_failed(&diagnosis.map, service)
     };
-    [grave, slight].map(|list| list.into_iter().map(say).collect())
+    let [grave, mut slight] = [grave, slight].map(|list| Vec::from_iter(list.into_iter().map(say)));
+    slight.extend(endpoints::errors(&diagnosis.map));
+    [grave, slight]
 }
 
 /// Labelled lines.
@@ -150,5 +159,10 @@ pub fn services(diagnosis: &Diagnosis) -> Vec<String> {
     let mut lines = services::table(&diagnosis.map, SERVICES_SHOWN);
     let has_more = diagnosis.map.services.len() > SERVICES_SHOWN;
     lines.extend(has_more.then(|| "The report has the other services.".to_owned()));
+    lines.extend(services::endpoint_table(&diagnosis.map, SERVICES_SHOWN));
+    let services = diagnosis.map.services.iter();
+    lines.extend(services::multiplexed(
+        services.map(|service| (&service.name, &service.totals)),
+    ));
     lines
 }

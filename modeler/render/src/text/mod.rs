@@ -2,6 +2,7 @@
 
 pub mod changes;
 pub mod diagnosis;
+pub mod endpoints;
 pub mod forecast;
 mod layout;
 pub mod services;

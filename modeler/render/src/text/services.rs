@@ -1,7 +1,7 @@
 //! What `narrows services` prints, and how any command names a service's figures.
 
 use narrows_analysis::{
-    services::{Call, Name, Service, ServiceMap},
+    services::{Call, Endpoint, Name, Service, ServiceMap},
     totals::Totals,
 };
 use narrows_data::format::{count, number, percent, quantity};
@@ -39,6 +39,7 @@ pub fn lines(map: &ServiceMap) -> Vec<String> {
         })
     };
     lines.extend(more(map.services.len(), "services"));
+    lines.extend(endpoint_table(map, LINES_SHOWN));
     if !map.calls.is_empty() {
         lines.push(String::new());
         lines.extend(layout::columns(
@@ -60,6 +61,49 @@ pub fn table(map: &ServiceMap, most: usize) -> Vec<String> {
         map.services.iter().take(most).map(cells),
         1..6,
     )
+}
+
+pub const ENDPOINT_HEADS: [&str; 8] = [
+    "Endpoint",
+    "Service",
+    "RPCs",
+    "Failed",
+    "Errors",
+    "p50",
+    "p99",
+    "Time went to",
+];
+
+pub fn endpoint_cells(Endpoint { endpoint, own }: &Endpoint) -> [String; 8] {
+    let [service, rpcs, _, failed, p50, p99, causes] = cells(own);
+    [
+        endpoint.clone(),
+        service,
+        rpcs,
+        failed,
+        count(own.totals.error_count()),
+        p50,
+        p99,
+        causes,
+    ]
+}
+
+/// After an empty line: the `most` with the most time, and as many more that are failing.
+pub fn endpoint_table(map: &ServiceMap, most: usize) -> Vec<String> {
+    if map.endpoints.is_empty() {
+        return Vec::new();
+    }
+    let (first, rest) = map.endpoints.split_at(most.min(map.endpoints.len()));
+    let failing = rest
+        .iter()
+        .filter(|endpoint| endpoint.is_failing())
+        .take(most);
+    let shown = Vec::from_iter(first.iter().chain(failing).map(endpoint_cells));
+    let more = map.endpoints.len() - shown.len();
+    let mut lines = vec![String::new()];
+    lines.extend(layout::columns(ENDPOINT_HEADS, shown.into_iter(), 2..7));
+    lines.extend((more > 0).then(|| format!("--json has {} more endpoints.", count(more as f64))));
+    lines
 }
 
 /// What the table's figures leave out.
@@ -137,14 +181,24 @@ pub fn long_polls(map: &ServiceMap) -> Option<String> {
 /// Names the services of whose turns a notable share are multiplexed.
 pub fn multiplexed<'a>(services: impl Iterator<Item = (&'a Name, &'a Totals)>) -> Option<String> {
     let notable = services.filter(|(_, totals)| totals.multiplexed > NOTABLE_CAUSE * totals.rpcs);
-    let say = |(name, totals): (&Name, &Totals)| format!("{} to {name}", count(totals.multiplexed));
-    let turns: Vec<String> = notable.take(POLLS_SHOWN).map(say).collect();
-    (!turns.is_empty()).then(|| {
-        format!(
-            "Multiplexed turns hold calls that cannot be told apart, and go unjudged: {}.",
-            turns.join(", ")
-        )
-    })
+    let (sealed, others): (Vec<_>, Vec<_>) =
+        notable.partition(|(_, totals)| totals.multiplexed_in_tls > 0.0);
+    let list = |services: Vec<(&Name, &Totals)>| {
+        let say =
+            |(name, totals): (&Name, &Totals)| format!("{} to {name}", count(totals.multiplexed));
+        Some(Vec::from_iter(services.into_iter().take(POLLS_SHOWN).map(say)).join(", "))
+            .filter(|list| !list.is_empty())
+    };
+    let sentences = [
+        list(others).map(|turns| {
+            format!("Multiplexed turns hold calls that cannot be told apart, and go unjudged: {turns}. `--inspect frames` tells HTTP/2's apart, unless it is in TLS.")
+        }),
+        list(sealed).map(|turns| format!("Calls inside TLS cannot be told apart, so multiplexed turns go unjudged: {turns}.")),
+    ];
+    sentences
+        .into_iter()
+        .flatten()
+        .reduce(|one, other| format!("{one} {other}"))
 }
 
 /// As "nginx:443 waits on shop:8000, which waits on postgres:5432".

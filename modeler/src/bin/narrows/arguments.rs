@@ -49,6 +49,9 @@ pub struct ReadArguments {
     /// Where captures were taken [default: judged for each connection]
     #[arg(long, value_name = "END")]
     captured_at: Option<End>,
+    /// What to read of captures' payload: `frames` tells HTTP/2's and gRPC's calls apart, and `names` adds endpoints and statuses
+    #[arg(long, value_name = "none|frames|names", default_value = "none")]
+    inspect: narrows_telemetry::inspect::Level,
 }
 
 impl ReadArguments {
@@ -68,6 +71,7 @@ impl ReadArguments {
                 End::Server => Role::Server,
                 End::Client => Role::Client,
             }),
+            inspect: self.inspect,
             progress: console::progress(),
             ..ReadOptions::default()
         }

@@ -99,6 +99,13 @@ impl Connection {
 
     pub fn take(&mut self, timing: &Timing, output: &mut Output) {
         (self.heard_at, self.waiting) = (timing.at, None);
+        if let Some(findings) = &self.opening.findings {
+            let mut findings = findings.borrow_mut();
+            (findings.min_rtt, findings.ended) = (timing.min_rtt, findings.ended.or(timing.ended));
+            if findings.has_calls {
+                return;
+            }
+        }
         if self
             .written
             .take_if(|written| written.turn != timing.turn)
@@ -247,7 +254,7 @@ impl Connection {
         let has_crossed =
             |(answered, _): (Instant, Instant)| timing.asked > answered && self.opening.is_over();
         let overlapped = timing.overlapped || timing.response.is_some_and(has_crossed);
-        let was_multiplexed = self.overlap_score > OVERLAP_SCORE;
+        let was_multiplexed = self.overlap_score > OVERLAP_SCORE || self.opening.is_shared();
         if matches!(timing.occasion, Occasion::NextRequest(_)) {
             self.overlap_score = overlap_score(self.overlap_score, overlapped);
         }
@@ -313,6 +320,9 @@ impl Connection {
             timing.weight,
             timing.request_seq.0,
         );
+        let entry = self.opening.findings().map_or(entry, |findings| {
+            entry.named(&findings.names_of(piece.row_key.1))
+        });
         if timing.weight == 0 {
             return;
         }
@@ -389,8 +399,11 @@ impl Connection {
 
     /// Set-up gets no rows here. Its time is in its first RPC's.
     fn pass_on(&mut self, rows: Vec<Row>, output: &mut Output) {
-        for row in rows {
-            if row.record.weight == 0 || row.record.flags.contains(Flags::SETUP) {
+        for mut row in rows {
+            if !self.opening.describe(&mut row.record)
+                || row.record.weight == 0
+                || row.record.flags.contains(Flags::SETUP)
+            {
                 continue;
             }
             let entry = Entry::of(&row.record);
@@ -447,13 +460,15 @@ impl Connection {
         silence <= FORGET_IDLE
     }
 
-    pub fn waiting(&self, now: Instant) -> Option<Waiting<'_>> {
+    pub fn waiting(&self, connection: u64, now: Instant) -> Option<Waiting<'_>> {
         let (since, weight) = self
             .waiting
             .filter(|_| now - self.heard_at < STILL_WAITING)?;
         Some(Waiting {
             endpoints: &self.endpoints,
             owner: self.owner.as_ref(),
+            endpoint: None,
+            connection,
             weight,
             waited: now - since,
         })
@@ -484,11 +499,8 @@ impl Connection {
             self.endpoints.midstream && timing.turn == 0,
         );
         flags.set(Flags::ROLE_GUESSED, self.endpoints.role_guessed);
-        Record {
-            start_us: output.unix_us(start),
-            endpoints: self.endpoints,
+        let mut record = Record {
             owner: self.owner.clone(),
-            connection: timing.connection,
             turn: piece.row_key.0,
             piece: piece.number,
             request_seq: piece.row_key.1,
@@ -500,13 +512,9 @@ impl Connection {
             flags,
             weight: timing.weight,
             tier: Tier::Light,
-            dscp: None,
-            congestion_control: None,
             budget,
-            setup: Waits::default(),
             causes: Causes::only(Cause::Unknown, budget.duration_us()),
-            evidence: None,
-            parent: None,
+
             metrics: Metrics {
                 request_transfer_us: has_request.then(|| budget.phase_us(Phase::Request)),
                 service_time_us: has_request.then(|| budget.phase_us(Phase::Service)),
@@ -516,6 +524,12 @@ impl Connection {
                 connect_us: timing.connect.filter(|_| is_first).map(micros),
                 ..Metrics::default()
             },
+            ..Record::bare(timing.connection, self.endpoints, output.unix_us(start))
+        };
+        // An opening's rows are described once they have been judged.
+        if self.opening.is_over() {
+            self.opening.describe(&mut record);
         }
+        record
     }
 }

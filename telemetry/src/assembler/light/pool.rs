@@ -1,14 +1,17 @@
 //! One second of a busy service's RPCs, as few rows whose weights sum to their exact number.
 //!
-//! RPCs are counted by latency, size, kind and outcome. Each count is shared among the detailed
+//! RPCs are counted by latency, size, kind, outcome and names. Each count is shared among the detailed
 //! rows of the same class, or if there are none goes to one light row. The slowest are rows of their own.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::BuildHasher};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::FixedState};
 
 use super::{buckets::Bucket, counters::Counted};
-use crate::record::{Flags, Kind, Outcome, Record, SizeClass};
+use crate::{
+    inspect::{Names, Status},
+    record::{Flags, Kind, Outcome, Record, SizeClass},
+};
 
 /// A service keeps up to this many slow RPCs a second.
 pub const SLOW_ROWS: usize = 100;
@@ -20,6 +23,9 @@ struct Class {
     kind: Kind,
     outcome: Outcome,
     gave_up: bool,
+    /// A hash of the endpoint and the status, or zero without either.
+    names: u64,
+    is_error: bool,
 }
 
 /// All that is needed of an RPC to count it.
@@ -50,6 +56,8 @@ impl Entry {
                 kind,
                 outcome,
                 gave_up,
+                names: 0,
+                is_error: false,
             },
             latency_us,
             weight,
@@ -67,6 +75,15 @@ impl Entry {
             record.weight,
             record.request_seq.0,
         )
+        .named(&record.names)
+    }
+
+    pub fn named(mut self, names: &Names) -> Self {
+        if *names != Names::default() {
+            self.class.names = FixedState::default().hash_one(names);
+            self.class.is_error = names.status.is_some_and(Status::is_error);
+        }
+        self
     }
 
     pub fn bucket(&self) -> Bucket {
@@ -82,7 +99,7 @@ impl Entry {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.class.outcome.is_failure()
+        self.class.outcome.is_failure() || self.class.is_error
     }
 }
 
@@ -158,6 +175,8 @@ impl Pool {
                 kind: Kind::Rpc,
                 outcome: Outcome::Complete,
                 gave_up: false,
+                names: 0,
+                is_error: false,
             };
             let distance = |other: &Class| {
                 let is_alike = Class {

@@ -78,6 +78,22 @@ impl Service {
         self.pool.hold_detailed(record);
     }
 
+    /// Counts a whole call of either tier. Gives it back if it is to be written now.
+    pub fn take_call(&mut self, record: Record) -> Option<Record> {
+        let is_pooled = match record.tier {
+            Tier::Detailed => {
+                self.note_detailed(record.latency_us());
+                self.wants(&record)
+            }
+            Tier::Light => self.admit(&Entry::of(&record)),
+        };
+        if !is_pooled {
+            return Some(record);
+        }
+        self.pool_row(record.into());
+        None
+    }
+
     pub(super) fn note_detailed(&mut self, latency_us: u64) {
         self.latencies.add(Bucket::of(latency_us), 1);
         self.recent_detail += 1.0;

@@ -1,5 +1,6 @@
 //! `cargo xtask test` runs what is under this name as root, and all else as the user.
 
+mod calls;
 mod categories;
 mod choosing;
 mod crashes;
@@ -14,6 +15,7 @@ mod lab;
 mod networks;
 mod outputs;
 mod package;
+mod privacy;
 mod prometheus;
 mod protocols;
 mod refusals;
