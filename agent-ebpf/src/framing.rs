@@ -71,6 +71,18 @@ impl Start {
             || self.begins(b"CONNECT ")
     }
 
+    /// Of a request: whether a path follows its method, as none does in Redis or NATS.
+    #[inline(always)]
+    pub fn has_path(&self) -> bool {
+        (3..8).any(|index| self.0[index] == b' ' && self.0[index + 1] == b'/')
+    }
+
+    /// Of a request: whether only another could follow its headers.
+    #[inline(always)]
+    pub fn has_no_body(&self) -> bool {
+        self.begins(b"GET ") || self.begins(b"HEAD ")
+    }
+
     #[inline(always)]
     pub fn is_response(&self) -> bool {
         self.begins(b"HTTP/1.")

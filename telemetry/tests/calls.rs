@@ -277,3 +277,72 @@ fn a_long_call_comes_in_pieces_and_a_flood_of_open_ones_is_bounded() {
         5_000 - 4_096
     );
 }
+
+#[test]
+fn a_status_of_200_is_not_believed_of_a_call_that_may_be_grpc() {
+    let mut wire = Wire::new(Level::Names, false, true);
+    wire.send(
+        CLIENT,
+        &frame(HEADERS, END_HEADERS | END_STREAM, 101, b"\x83\xbe"),
+    );
+    wire.send(
+        SERVER,
+        &frame(HEADERS, END_HEADERS | END_STREAM, 101, b"\x88\xbe\xbf"),
+    );
+    assert_eq!(
+        Vec::from_iter(wire.close().iter().map(names)),
+        [(None, None)]
+    );
+}
+
+#[test]
+fn framing_is_found_when_the_preface_was_missed() {
+    let mut wire = Wire::new(Level::Frames, false, false);
+    wire.send(CLIENT, &get(7));
+    wire.send(SERVER, &frame(HEADERS, END_HEADERS | END_STREAM, 7, FOUND));
+    assert_eq!(
+        Vec::from_iter(wire.close().iter().map(|row| row.stream)),
+        [Some(7)]
+    );
+}
+
+#[test]
+fn a_pipeline_that_has_lost_an_answer_gives_no_later_one_to_the_wrong_request() {
+    let answer = |status: u16| format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n");
+    let mut wire = Wire::new(Level::Names, false, false);
+    wire.send(
+        CLIENT,
+        b"GET /a HTTP/1.1\r\n\r\nGET /b HTTP/1.1\r\n\r\nGET /c HTTP/1.1\r\n\r\n",
+    );
+    wire.send(SERVER, answer(200).as_bytes());
+    wire.deliver(Piece {
+        is_from_client: SERVER,
+        offset: wire.sent(SERVER),
+        bytes: &[],
+        skipped: answer(200).len() as u32,
+    });
+    wire.send(SERVER, answer(503).as_bytes());
+    let rows = wire.close();
+    let calls = Vec::from_iter(rows.iter().filter(|row| row.stream.is_some()).map(names));
+    assert_eq!(calls, [(Some("GET /a"), Some("200".to_owned()))]);
+}
+
+#[test]
+fn a_handlers_pause_beside_a_long_stream_is_no_wait_behind_it() {
+    let mut wire = opened(false);
+    wire.send(CLIENT, &[get(1), get(3)].concat());
+    wire.send(
+        SERVER,
+        &[frame(DATA, 0, 1, &[7; 50_001]), frame(DATA, 0, 3, &[7; 10])].concat(),
+    );
+    for _ in 0..10 {
+        wire.wait_us(50_000);
+        wire.send(SERVER, &frame(DATA, 0, 1, &[7; 100]));
+    }
+    wire.send(SERVER, &frame(DATA, END_STREAM, 3, &[7; 10]));
+    let rows = wire.close();
+    assert_eq!(
+        (rows[1].latency_us(), rows[1].causes[Cause::HeadOfLine]),
+        (500_000, 0)
+    );
+}

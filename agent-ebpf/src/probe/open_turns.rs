@@ -153,7 +153,7 @@ fn hand_over(socket: &mut Socket, fast: &mut FastTurn, rtt_min_us: u32, now: u64
     fast.until = FastTurn::coarse(socket.described_ns + DESCRIBE_EVERY_NS).wrapping_add(1);
     (fast.is_server, fast.is_plain) = (
         socket.is_server.into(),
-        u8::from(socket.turns_until_plain == 0),
+        u8::from(socket.turns_until_plain == 0 && !socket.has_calls),
     );
     socket.is_fast = true;
     // SAFETY: a reference is valid to write. This write must come last.

@@ -59,7 +59,7 @@ impl Assembler {
         self.tiers.get_or_insert_default();
     }
 
-    /// Gives the counter in which the source may count the connection's next turns, in place of telling of each.
+    /// Gives the counter in which the source may count the connection's next turns, in place of telling of each. Zero takes one back.
     pub fn time(&mut self, timing: &Timing) -> Option<u8> {
         let tiers = self.tiers.as_mut()?;
         match (
@@ -72,13 +72,11 @@ impl Assembler {
                 if !connection.is_settled() {
                     tiers.unsettled.insert(timing.connection);
                 }
-                if connection
-                    .opening
-                    .findings()
-                    .is_none_or(|findings| findings.can_be_counted())
-                {
-                    return tiers.counters.of(&connection.service, timing.server_port);
-                }
+                let findings = connection.opening.findings();
+                return match findings.is_none_or(|findings| findings.can_be_counted()) {
+                    true => tiers.counters.of(&connection.service, timing.server_port),
+                    false => Some(0),
+                };
             }
             (_, None) => self.overflow.events += 1,
         }

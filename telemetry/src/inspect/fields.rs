@@ -3,7 +3,7 @@
 use compcol::hpack::HpackDecoder;
 
 use super::{
-    names::{Status, grpc_endpoint, http_endpoint},
+    names::{Status, grpc_endpoint, http_endpoint, is_like_grpc},
     sign::Head,
 };
 
@@ -48,11 +48,11 @@ impl Fields {
                 media.starts_with(b"application/grpc")
                     && !media.starts_with(b"application/grpc-web"),
             ),
-            None => value(b"").is_none().then_some(false),
+            None => (value(b"").is_none() || method.is_some_and(|method| method != b"POST"))
+                .then_some(false),
         };
-        // With the content's type unknown, a dotted service tells gRPC's paths from others.
         let could_be_grpc =
-            |path: &&[u8]| is_grpc.unwrap_or(method == Some(b"POST") && path.contains(&b'.'));
+            |path: &&[u8]| is_grpc.unwrap_or(method == Some(b"POST") && is_like_grpc(path));
         let endpoint = path.filter(could_be_grpc).and_then(grpc_endpoint);
         Some(Head {
             is_grpc: is_grpc.or(endpoint.is_some().then_some(true)),

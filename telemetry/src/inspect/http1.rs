@@ -63,16 +63,20 @@ pub(super) struct Http1 {
     /// Each with whether its answer has no body.
     unanswered: VecDeque<(u32, bool)>,
     is_pipelined: bool,
+    is_lost: bool,
     /// After an upgrade or a CONNECT.
     pub may_switch: bool,
 }
 
 impl Http1 {
     pub fn is_in_step(&self, from: Role) -> bool {
-        self.directions[from as usize].state != State::Seeking
+        self.directions[from as usize].state != State::Seeking && !self.is_lost
     }
 
     pub fn read(&mut self, from: Role, mut excerpt: Excerpt<'_>, signs: &mut Vec<Sign>) {
+        if self.is_lost {
+            return;
+        }
         let direction = &mut self.directions[from as usize];
         if direction.state == State::Seeking
             && excerpt.starts_segment
@@ -93,6 +97,9 @@ impl Http1 {
                 State::Seeking => _ = excerpt.pass(u64::MAX),
                 State::Body(left) | State::Chunk(left) => *left -= u64::from(excerpt.pass(*left)),
                 _ => self.read_line(from, &mut excerpt, signs),
+            }
+            if self.is_lost {
+                return signs.push(Sign::Lost);
             }
             let direction = &mut self.directions[from as usize];
             match direction.state {
@@ -133,6 +140,7 @@ impl Http1 {
         let direction = &mut self.directions[from as usize];
         if is_cut {
             direction.state = State::Seeking;
+            self.is_lost = self.is_pipelined;
         }
         line.clear();
         direction.line = line;

@@ -93,6 +93,21 @@ pub(super) fn grpc_endpoint(path: &[u8]) -> Option<String> {
     (is_identifier(service) && is_identifier(method)).then(|| path.to_owned())
 }
 
+/// For when the content's type is unknown: a service in a package, and a method that would not be folded.
+pub(super) fn is_like_grpc(path: &[u8]) -> bool {
+    let mut segments = path.split(|&byte| byte == b'/').skip(1);
+    segments
+        .next()
+        .zip(segments.next())
+        .is_some_and(|(service, method)| {
+            let are_words = service
+                .split(|&byte| byte == b'.')
+                .chain([method])
+                .all(|part| word(part).is_some());
+            service.contains(&b'.') && !method.contains(&b'.') && are_words
+        })
+}
+
 /// The method, and the path with its query dropped and its ids folded.
 pub(super) fn http_endpoint(method: &[u8], target: &[u8]) -> Option<String> {
     let is_method =
@@ -207,6 +222,19 @@ mod tests {
             ("*", "GET"),
         ] {
             assert_eq!(http_endpoint(b"GET", target.as_bytes()).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_path_with_an_id_is_not_taken_for_a_grpc_method() {
+        assert!(is_like_grpc(b"/shop.v1.Cart/AddItem"));
+        for path in [
+            "/files/a8f3c9d2e1b74455.pdf",
+            "/reset/eyJhbGci.x9.y7",
+            "/a.b/c3f9d2e1",
+            "/eyJhbGc1O2.x/Go",
+        ] {
+            assert!(!is_like_grpc(path.as_bytes()), "{path}");
         }
     }
 

@@ -27,6 +27,8 @@ enum Protocol {
 struct Parser {
     level: Level,
     is_midstream: bool,
+    /// A segment has started with something else, on a connection whose start was seen.
+    is_other: bool,
     protocol: Protocol,
 }
 
@@ -43,6 +45,7 @@ impl Reader {
             parser: Parser {
                 level,
                 is_midstream,
+                is_other: false,
                 protocol: Protocol::Unknown,
             },
         }
@@ -103,7 +106,7 @@ impl Parser {
             {
                 signs.push(Sign::Sealing(Sealing::Unread));
             }
-            Protocol::Unknown => {}
+            Protocol::Unknown => self.is_other |= excerpt.starts_segment && !self.is_midstream,
             Protocol::Http1(http1) => http1.read(from, excerpt, signs),
             Protocol::Http2(http2) => http2.read(from, excerpt, signs),
             Protocol::Tls(tls) => {
@@ -126,7 +129,7 @@ impl Parser {
             bytes
                 if http2::is_preface(bytes)
                     || (http2::starts_frame(excerpt)
-                        && (self.is_midstream || http2::is_first_settings(bytes))) =>
+                        && (!self.is_other || http2::is_first_settings(bytes))) =>
             {
                 Protocol::Http2(Http2::new(self.level, self.is_midstream).into())
             }

@@ -16,6 +16,8 @@ pub(crate) enum Sign {
     Gap,
     /// Another protocol has taken over.
     Switch,
+    /// A pipeline's answers can no longer be matched with its requests, so its rows are turns again.
+    Lost,
     Sealing(Sealing),
 }
 

@@ -27,18 +27,15 @@ const FINISHED_1_3: [u32; 3] = [45, 53, 69];
 /// A certificate in two records, its proof, and the Finished.
 const MOST_IN_FLIGHT: u32 = 4;
 
-/// What TLS 1.3 adds to a record's text. TLS 1.2 adds one byte less, or seven more.
-const OVERHEAD: u32 = 17;
-
-/// A SETTINGS frame, with any WINDOW_UPDATE and acknowledgement. The only HTTP/1 response as short is `100 Continue`.
-const SETTINGS_LEN: RangeInclusive<u32> = 8..=72;
-const CONTINUE_LEN: [u32; 3] = [24, 25, 32];
-
 /// HTTP/2's preface in a record of its own.
 const PREFACE_LEN: [u32; 3] = [40, 41, 48];
 
-/// No HTTP/1 request is shorter than this.
-const SHORTEST_REQUEST: u32 = 26;
+/// An acknowledgement of settings in one, and the longest first record that is a preface with its settings.
+const SETTINGS_ACK_LEN: [u32; 3] = [25, 26, 33];
+const LONGEST_OPENING: u32 = 128;
+
+/// A record with a frame or two of control is longer than an alert, and shorter than any HTTP/1 request.
+const CONTROL_LEN: RangeInclusive<u32> = 25..=42;
 
 fn record([kind, major, minor, high, low]: [u8; HEADER_LEN]) -> Option<(u8, u32)> {
     let len = u32::from(u16::from_be_bytes([high, low]));
@@ -76,8 +73,7 @@ pub(super) struct Tls {
     is_in_flight: bool,
     flight_ack: Option<Seq>,
     data_seq: Option<Seq>,
-    /// The lengths of what the server has sent since the client's data began.
-    answers: Vec<u32>,
+    first_data_len: u32,
 }
 
 impl Tls {
@@ -149,7 +145,7 @@ impl Tls {
                 }
             }
             (Role::Client, DATA) => self.note_clients(len, excerpt.ack),
-            (Role::Server, DATA) => self.note_servers(len, excerpt.ack),
+            (Role::Server, DATA) => self.note_servers(),
             _ => {}
         }
     }
@@ -166,36 +162,23 @@ impl Tls {
             // If no Finished follows, the flight was all in its first record.
             let is_first = self.data_seq.is_none();
             self.data_seq.get_or_insert(client.start);
+            if is_first {
+                self.first_data_len = len;
+            }
+            let is_ack = self.first_data_len <= LONGEST_OPENING && SETTINGS_ACK_LEN.contains(&len);
             let is_frame = match is_first {
                 true => PREFACE_LEN.contains(&len),
-                false => follows_answer && len < OVERHEAD + SHORTEST_REQUEST,
+                false => is_ack || (follows_answer && CONTROL_LEN.contains(&len)),
             };
             self.is_http2 |= self.offers_http2 && is_frame;
         }
     }
 
-    fn note_servers(&mut self, len: u32, ack: Seq) {
+    fn note_servers(&mut self) {
         let [server, client] = &mut self.directions;
         server.sealed += 1;
         if server.sealed == 1 && client.sealed == 0 {
             self.is_in_flight = self.last_handshake_len > LONGEST_FINISHED_1_2;
-        }
-        if self.is_in_flight && client.sealed == 0 {
-            return;
-        }
-        // OpenSSL's two session tickets come first.
-        let is_first = matches!(self.answers[..], [])
-            || matches!(self.answers[..], [one, other] if one == other);
-        let text_len = len.saturating_sub(OVERHEAD);
-        self.is_http2 |= self.offers_http2
-            && is_first
-            && SETTINGS_LEN.contains(&text_len)
-            && !CONTINUE_LEN.contains(&text_len);
-        if self
-            .data_seq
-            .is_some_and(|seq| ack.0.wrapping_sub(seq.0) as i32 > 0)
-        {
-            self.answers.push(len);
         }
     }
 

@@ -33,7 +33,7 @@ static SEARCHES: PerCpuArray<Search, 2> = PerCpuArray::new();
 
 /// Says whether the whole segment is wanted. If not, its first line has been sent.
 #[inline(never)]
-pub fn read_request(segment: &mut Segment<'_>) -> bool {
+pub fn read_request(segment: &mut Segment<'_>, has_path: bool, has_no_body: bool) -> bool {
     let Some(search) = SEARCHES.get_ptr_mut(segment.outgoing.into()) else {
         return false;
     };
@@ -44,20 +44,22 @@ pub fn read_request(segment: &mut Segment<'_>) -> bool {
     search.found = 0;
     walk::repeat(search.len.div_ceil(STRIDE), look, &mut search);
 
+    if search.found == 0 {
+        if has_path {
+            let read = left.min(LONGEST_LINE);
+            segment.send(read, left - read);
+        }
+        return false;
+    }
     let cursors = &mut *segment.cursors;
     let is_unanswered = cursors.has_request && cursors.request_ack == segment.ack;
     (cursors.has_request, cursors.request_ack) = (true, segment.ack);
-    if search.found > 1 || is_unanswered {
+    if (search.found > 1 && has_no_body) || is_unanswered {
         cursors.protocol = protocol::PIPELINE;
         segment.note_calls();
         return true;
     }
-    let line = if search.found > 0 {
-        search.first + LINE_END_LEN
-    } else {
-        LONGEST_LINE
-    };
-    let read = line.min(left).min(MOST_BYTES);
+    let read = (search.first + LINE_END_LEN).min(left).min(MOST_BYTES);
     segment.send(read, left - read);
     false
 }
@@ -77,7 +79,15 @@ extern "C" fn look(step: u32, search: &mut &mut Search) -> u64 {
 
 #[inline(never)]
 fn note(search: &mut Search, place: u32) {
-    if place + size_of::<u64>() as u32 <= search.len {
+    let end = (place & (MOST_BYTES - 1)) + LINE_END_LEN;
+    // SAFETY: the overhang holds the end of a line that starts within the bytes.
+    let last = unsafe {
+        (&raw const *search)
+            .cast::<u8>()
+            .add(end as usize - 1)
+            .read_volatile()
+    };
+    if end <= search.len && last == b'\n' {
         if search.found == 0 {
             search.first = place;
         }

@@ -160,6 +160,9 @@ fn recognise(segment: &mut Segment<'_>, start: &Start, is_from_client: bool) -> 
     let is_open = !segment.socket.has_calls && known != protocol::TLS;
     let may_be_frame =
         known == protocol::HTTP2 || (is_open && is_midstream && known == protocol::UNKNOWN);
+    // Only a hello can end HTTP/1, whose bodies may look like anything.
+    let may_be_record = !segment.socket.has_calls
+        && (known != protocol::HTTP1 || (is_from_client && start.is_handshake()));
     let found = if is_open && is_from_client && start.is_preface() {
         segment.cursor().walk_from(first, PREFACE_LEN);
         segment.note_calls();
@@ -173,16 +176,13 @@ fn recognise(segment: &mut Segment<'_>, start: &Start, is_from_client: bool) -> 
     } else if is_from_client && known == protocol::HTTP2 && start.is_preface() {
         segment.cursor().walk_from(first, PREFACE_LEN);
         protocol::HTTP2
-    } else if !segment.socket.has_calls
-        && start.is_record()
-        && segment.cursor().headers < MOST_RECORDS
-    {
+    } else if may_be_record && start.is_record() && segment.cursor().headers < MOST_RECORDS {
         segment.cursor().walk_from(first, 0);
         protocol::TLS
     } else if is_open && control::inspects() == level::NAMES && is_from_client && start.is_request()
     {
         segment.cursors.protocol = protocol::HTTP1;
-        return http1::read_request(segment);
+        return http1::read_request(segment, start.has_path(), start.has_no_body());
     } else {
         if known == protocol::HTTP1 && !is_from_client && start.is_response() {
             let read = len.min(STATUS_LEN);

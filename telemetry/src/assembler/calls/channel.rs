@@ -364,6 +364,12 @@ impl Channel {
         }
     }
 
+    /// Writes the calls that have been answered, and leaves the others' bytes to turns.
+    pub fn abandon(&mut self, now: Instant, writer: &mut Writer<'_>) {
+        self.calls.retain(|_, call| call.response.is_ended);
+        self.stop_all(now, writer);
+    }
+
     /// Recording has ended.
     pub fn stop_all(&mut self, now: Instant, writer: &mut Writer<'_>) {
         while let Some((&stream, _)) = self.calls.first_key_value() {

@@ -20,6 +20,9 @@ const AT_ONCE: Span = Span::millis(1);
 /// and a whole window a round trip, and BBR's cycle takes it down by another quarter.
 const PACES_AT_WINDOW: f64 = 0.35;
 
+/// With less than a full frame of others' bytes ahead of it, a frame was not waiting for those.
+const LEAST_AHEAD: u32 = 16_384;
+
 /// What the other calls on a connection were doing.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Neighbours {
@@ -108,7 +111,8 @@ impl Call {
                 ..limit
             }),
             others: f64::from(others) / (f64::from(others) + f64::from(frame.len)).max(1.0),
-            is_behind_bulk: neighbours.bulk_at.is_some_and(|at| at >= from),
+            is_behind_bulk: others >= LEAST_AHEAD
+                && neighbours.bulk_at.is_some_and(|at| at >= from),
         };
         self.charge_message(sender, frame.at, holdups, sight);
         if let Some(detail) = sight.detail.filter(|_| is_own) {
@@ -217,6 +221,7 @@ impl Call {
                 }
                 _ => {}
             }
+            let is_idle = state.constraint == Constraint::Application;
             let state = match state.constraint {
                 Constraint::Application if !is_own => State {
                     evidence: Some(Evidence::at(sender, Cause::PeerPause)),
@@ -224,7 +229,7 @@ impl Call {
                 },
                 _ => state,
             };
-            if state.is_held() || holdups.is_behind_bulk {
+            if !is_idle && (state.is_held() || holdups.is_behind_bulk) {
                 let behind =
                     Span(((until - self.ledger.charged_until).0 as f64 * holdups.others) as u64);
                 let evidence = if holdups.is_behind_bulk {

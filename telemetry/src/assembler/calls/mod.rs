@@ -122,6 +122,13 @@ impl Inspected {
             match sign {
                 Sign::Calls => self.channel.get_or_insert_with(new_channel).forget_turns(),
                 Sign::Switch => self.channel = None,
+                Sign::Lost => {
+                    let now = self.heard_at;
+                    self.with_calls((shared, detailed.as_deref(), output), |channel, writer| {
+                        channel.abandon(now, writer)
+                    });
+                    (self.channel, self.identity.findings.borrow_mut().has_calls) = (None, false);
+                }
                 Sign::Sealing(sealing) => self.identity.findings.borrow_mut().sealing = sealing,
                 Sign::Joined => self.channel.get_or_insert_with(new_channel).lose_count(),
                 Sign::Gap => self.channel.get_or_insert_with(new_channel).note_gap(),

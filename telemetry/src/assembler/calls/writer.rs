@@ -44,7 +44,7 @@ impl Writer<'_> {
         }
         // Under gRPC, 200 says only that its own status will follow.
         let is_told = |status: &Status| {
-            call.is_grpc.or(head.is_grpc) != Some(true) || *status != Status::Http(200)
+            call.is_grpc.or(head.is_grpc) == Some(false) || *status != Status::Http(200)
         };
         call.names.status = head.status.filter(is_told).or(call.names.status);
         let mut findings = self.identity.findings.borrow_mut();

@@ -553,3 +553,27 @@ fn top_shows_each_endpoints_latency_and_errors() {
         "{text}"
     );
 }
+
+#[test]
+fn a_client_that_offers_http2_and_gets_http1_has_plain_rpcs() {
+    let rig = rig!();
+    rig.nginx_with_tls(7_443).add_file("page", 3_000).unwrap();
+    let agent = rig.agent(&["--inspect", "frames"]);
+    for version in ["--tls-max 1.2", "--tlsv1.3"] {
+        rig.client()
+            .run(&format!(
+                "curl -sk --http2 {version} https://{}:7443/page",
+                rig.address()
+            ))
+            .unwrap();
+    }
+    for rows in rig.finish(agent) {
+        let plain = rows
+            .iter()
+            .filter(|row| (row.text("kind"), row.text("flags")) == ("rpc", "tls"));
+        assert_eq!(
+            Vec::from_iter(plain.map(|row| row.int("response_bytes") > 3_000)),
+            [true; 2]
+        );
+    }
+}
