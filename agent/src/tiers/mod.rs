@@ -30,6 +30,9 @@ use crate::{clock, probe::Probe};
 const LIGHT_LINGER: [Span; 2] = [Span::millis(2), Span::secs(1)];
 const DETAIL_LINGER: [Span; 2] = [Span::millis(2), Span::secs(3)];
 
+/// However much `--inspect` costs, detail gets this share of the budget, or no call would have a cause.
+const DETAIL_BESIDE_INSPECTION: f64 = 0.5;
+
 /// What the source must do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -168,7 +171,13 @@ impl Tiers {
         );
         (costs.light.linger, costs.tracepoints.linger) =
             (self.light_linger.as_secs(), self.detail_linger[0].as_secs());
-        allowance.covers_light |= self.inspects;
+        if self.inspects {
+            let fixed = costs.fixed + costs.light.rate;
+            allowance.target = allowance
+                .target
+                .max(fixed + DETAIL_BESIDE_INSPECTION * allowance.budget);
+            allowance.covers_light = true;
+        }
         let affordable = Span((1e9 * allowance.for_waiting / costs.tracepoints.rate) as u64);
         self.detail_linger[1] = affordable.clamp(self.detail_linger[0], DETAIL_LINGER[1]);
         if self.plan != Plan::EVERYTHING || !self.account.covers_burst() {
