@@ -311,7 +311,12 @@ impl Source {
                             screen(event, &self.filter, &mut self.assembler, sink)
                         }
                         Report::Clue(connection, clue) => self.assembler.consider(connection, clue),
-                        Report::Excerpt(excerpt) => self.assembler.inspect(excerpt),
+                        Report::Excerpt(excerpt) => {
+                            self.tiers
+                                .iter_mut()
+                                .for_each(|tiers| tiers.activity.count_excerpt());
+                            self.assembler.inspect(excerpt);
+                        }
                         Report::Timing(timing) => {
                             self.tiers
                                 .iter_mut()

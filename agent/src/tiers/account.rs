@@ -84,7 +84,7 @@ pub struct Activity {
     pub has_tracepoints: bool,
     /// Without them and with them: the agent's CPU seconds on events, and their number.
     work: [(f64, u64); 2],
-    /// Of the events with them, those that timed a turn.
+    /// Of the events with them, those that would have come without: a timed turn, or an excerpt.
     timed: u64,
     /// The seconds that the light tier's windows stood for.
     pub counting: f64,
@@ -103,6 +103,10 @@ impl Activity {
 
     pub fn events(&self) -> u64 {
         self.work[0].1 + self.work[1].1
+    }
+
+    pub fn count_excerpt(&mut self) {
+        self.timed += u64::from(self.has_tracepoints);
     }
 
     pub fn count(&mut self, timing: &Timing) {

@@ -115,3 +115,18 @@ fn an_export_keeps_the_rows_as_they_were_recorded() {
     folder.run("export t.csv -o out.csv");
     assert_eq!(folder.read("out.csv").matches(",light,").count(), 80);
 }
+
+#[test]
+fn the_advice_for_light_rpcs_is_to_record_more_detail() {
+    let slow = Rows {
+        latency_us: 600_000,
+        ..LIGHT
+    };
+    let folder = Folder::new();
+    folder.write(
+        "t.csv",
+        format!("{HEADER}\n{}{}", DETAILED.of(0..100), slow.of(100..130)),
+    );
+    let (_, summary, _) = folder.try_run("model t.csv -o out");
+    assert!(summary.contains("These RPCs were only timed"), "{summary}");
+}

@@ -33,6 +33,7 @@ pub mod word {
     pub const OFF_CPU: &str = "off-cpu";
     pub const UNANSWERED: &str = "unanswered";
     pub const TRANSPORT: &str = "transport";
+    pub const ONLY_TIMED: &str = "only-timed";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

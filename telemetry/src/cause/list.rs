@@ -245,6 +245,7 @@ causes! {
             say_of(word::OTHER_END, "The wait is out of this end's sight", "Record on the {end} too."),
             say_of(word::OFF_CPU, "The {end}'s thread was at work on several requests, or asleep for something other than TCP, a lock or a timer", "Record an off-CPU profile of it (`perf record -g -e sched:sched_switch -p PID`)."),
             say_of(word::UNANSWERED, "The {end} had not answered, and a thread's time is known only when it does", "Record an off-CPU profile of it while it waits (`perf record -g -e sched:sched_switch -p PID`)."),
+            say_of(word::ONLY_TIMED, "These RPCs were only timed, and none like them was recorded in detail", "Record for longer, with a larger `--cpu-budget`, or with `--sample 1`."),
             say_of(word::TRANSPORT, "The message moved slowly, and no queue, loss or window shows why", "Record with `--trace`, and look at one RPC with `narrows explain`."),
             say("Nothing that was recorded explains this wait", "Record on the {end} with this release's agent, and its scheduler hooks."),
         ],

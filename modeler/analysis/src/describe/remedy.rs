@@ -13,7 +13,7 @@ use narrows_mixture::{distance::Empirical, thin};
 use narrows_telemetry::{
     budget::Constraint,
     cause::{Cause, Wording, word},
-    record::Role,
+    record::{Role, Tier},
     schema,
 };
 use serde::{Deserialize, Serialize};
@@ -217,6 +217,7 @@ impl Led<'_> {
         let (sorts, budgets) = (Sorts::of(self.table), Budgets::of(self.table));
         let [role, response, stream, pid] = ["role", "response_bytes", schema::STREAM, "pid"]
             .map(|name| Cells::of(self.table, name));
+        let tier = Cells::of(self.table, schema::TIER);
         let gap = |row: usize| {
             let mut parts = budgets.with_setup(row);
             let has_cause =
@@ -229,6 +230,9 @@ impl Led<'_> {
             let is_agents_call = stream.int(row).and(pid.int(row)).is_some();
             let saw_thread = self.times.part(row, Cause::Cpu) > 0.0 || is_agents_call;
             let (end, word) = match Constraint::leading(&parts) {
+                Constraint::Unknown if tier.text(row) == Some(Tier::Light.name()) => {
+                    (Role::Server, Some(word::ONLY_TIMED))
+                }
                 Constraint::CongestionControl => (Role::Server, Some(word::TRANSPORT)),
                 _ if sorts.is_client(row) => (Role::Server, Some(word::OTHER_END)),
                 Constraint::Application | Constraint::LocalHost if response.int(row) == Some(0) => {

@@ -1,6 +1,6 @@
 //! One service's wait for one cause.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use narrows_data::{
     rows::{CauseTimes, Sorts},
@@ -78,10 +78,13 @@ impl Finding {
             *blobs.entry(blob).or_default() += waited(row);
         }
         blobs.retain(|_, own_us| *own_us >= NAMED_BLOB * waited_us);
+        // Light rows lack some categories, which would set them apart for no reason.
+        let tier = Cells::of(data.table, schema::TIER);
+        let led_tiers = BTreeSet::from_iter(led.iter().map(|&row| tier.text(row)));
         let others: Vec<usize> = rows
             .iter()
             .copied()
-            .filter(|row| led.binary_search(row).is_err())
+            .filter(|&row| led.binary_search(&row).is_err() && led_tiers.contains(&tier.text(row)))
             .collect();
         let who = match others.len() < FEWEST_ROWS {
             true => Vec::new(),
