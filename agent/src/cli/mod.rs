@@ -153,7 +153,7 @@ pub struct WatchOptions {
     #[arg(long, value_name = "auto|N", default_value = "auto")]
     pub sample: Sample,
 
-    /// What `--sample auto` may cost, hooks included, in percent of the CPU that the host is using, or of one core if that is more
+    /// What `--sample auto` may cost, hooks included, in percent of the CPU that the host is using, or of one core if that is more, or of four while the host is half idle
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percent)]
     pub cpu_budget: f64,
 

@@ -9,8 +9,11 @@ use narrows_telemetry::assembler::{Counted, Detail, Need, Timing};
 
 use super::plan::{Allowance, Costs, HookCosts};
 
-/// The budget is never of less than this many cores, so that a quiet host records everything.
+/// The budget is never of less than this many cores.
 const FLOOR_CORES: f64 = 1.0;
+
+/// Nor of less than this many while half of the host's CPU is idle, so that a quiet host records everything.
+const QUIET_FLOOR_CORES: f64 = 4.0;
 
 /// The probe's account of itself is a sample, and leaves out some of the kernel's work in calling it.
 /// So this share of the budget is all that is ever spent.
@@ -143,6 +146,8 @@ impl Activity {
 pub struct Clocks {
     pub wall: f64,
     pub host: f64,
+    /// How many the host has, which is no counter.
+    pub cpus: f64,
     pub agent: f64,
     /// By [`Work`].
     pub probe: [f64; 3],
@@ -162,6 +167,11 @@ pub fn host_cpu_used() -> Result<Duration> {
         Ok(TICK.mul_f64(ticks.into_iter().sum::<Result<u64>>()? as f64))
     };
     read().context("cannot read /proc/stat")
+}
+
+pub fn host_cpus() -> f64 {
+    // SAFETY: it only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) as f64 }
 }
 
 /// Since the agent started, in CPU seconds.
@@ -231,7 +241,12 @@ impl Account {
     }
 
     fn budget(&self) -> f64 {
-        MARGIN * self.share * self.cores.max(FLOOR_CORES)
+        let floor = if 2.0 * self.cores < self.last.cpus {
+            QUIET_FLOOR_CORES
+        } else {
+            FLOOR_CORES
+        };
+        MARGIN * self.share * self.cores.max(floor)
     }
 
     pub fn settle(&mut self, now: Clocks, activity: Activity) {
@@ -327,11 +342,27 @@ impl Account {
 mod tests {
     use super::*;
 
+    #[test]
+    fn a_host_that_is_half_idle_may_spend_as_if_it_used_four_cores() {
+        for (cores, of_cores) in [(0.9, 4.0), (1.5, 1.5)] {
+            let mut account = Account::new(
+                2.0,
+                Clocks {
+                    cpus: 2.0,
+                    ..Clocks::default()
+                },
+            );
+            run(&mut account, 1, cores, 0.0);
+            assert!((account.totals.budget - 0.02 * of_cores).abs() < 1e-9);
+        }
+    }
+
     /// Each second the host uses `cores` besides Narrows, and each of the agent and the three kinds of hook costs `each`.
     fn run(account: &mut Account, seconds: u32, cores: f64, each: f64) {
         for _ in 0..seconds {
             let last = account.last;
             let now = Clocks {
+                cpus: last.cpus,
                 wall: last.wall + 1.0,
                 host: last.host + cores + 4.0 * each,
                 agent: last.agent + each,

@@ -347,6 +347,7 @@ fn clocks(probe: &Probe) -> Result<Clocks> {
     Ok(Clocks {
         wall: (clock::now() - Instant::default()).as_secs(),
         host: account::host_cpu_used()?.as_secs_f64(),
+        cpus: account::host_cpus(),
         agent: (clock::cpu_used() + probe.hooks.cpu_used()).as_secs_f64(),
         probe: probe.cpu_used()?,
     })
