@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::Folder;
 
 const HEADER: &str = "start,host,connection,role,process,local_addr,local_port,remote_addr,remote_port,kind,outcome,\
-    request_seq,response_seq,request_bytes,response_bytes,recording_tier,flags,weight,duration_us,latency_us,\
+    request_seq,response_seq,request_bytes,response_bytes,recording_tier,flags,weight,duration_us,latency_us,service_time_us,\
     budget_application_us,budget_unknown_us,cause_sleep_us,cause_unknown_us,cause";
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl Rows {
         let row = |number: u32| {
             let seq = 100 * number;
             format!(
-                "2026-03-01T12:00:00.{number:03}Z,{end},rpc,complete,{seq},{seq},100,100,{tier},{flags},{weight},{latency_us},{latency_us},{parts},{parts},{cause}\n"
+                "2026-03-01T12:00:00.{number:03}Z,{end},rpc,complete,{seq},{seq},100,100,{tier},{flags},{weight},{latency_us},{latency_us},{latency_us},{parts},{parts},{cause}\n"
             )
         };
         numbers.map(row).collect()
@@ -67,6 +67,8 @@ fn services(rows: &[String]) -> (Value, String, String) {
 fn detailed_rpcs_explain_the_light_ones_that_are_like_them() {
     let (service, table, warnings) = services(&[DETAILED.of(0..100), LIGHT.of(100..900)]);
     assert_eq!(service["rpcs"], 900.0);
+    let per_sec = service["rpcs_per_sec"].as_f64().unwrap();
+    assert!((per_sec - 1_000.0).abs() < 5.0, "{per_sec}");
     assert!(
         table.contains("sleep 100%") && !table.contains('~'),
         "{table}"
@@ -90,6 +92,29 @@ fn slow_light_rpcs_take_no_cause_from_quick_ones() {
 }
 
 #[test]
+fn a_light_rpc_between_two_that_agree_takes_their_cause_and_keeps_its_latency() {
+    let at = |rows: Rows, latency_us| Rows { latency_us, ..rows };
+    let light = at(LIGHT, 35_000).of(200..900);
+    let slower = at(DETAILED, 60_000).of(5..6);
+    let (service, table, warnings) = services(&[DETAILED.of(0..5), slower.clone(), light.clone()]);
+    assert_eq!(service["latency"]["p50"], 35_000.0);
+    assert!(
+        table.contains("sleep 100%") && warnings.is_empty(),
+        "{table}{warnings}"
+    );
+
+    let too_far = at(DETAILED, 120_000).of(5..6);
+    let disagrees = slower.replace("60000,0,sleep", "0,60000,unknown");
+    for slower in [too_far, disagrees, String::new()] {
+        let (_, table, _) = services(&[DETAILED.of(0..5), slower, light.clone()]);
+        assert!(
+            table.contains("unknown 99") || table.contains("unknown 100%"),
+            "{table}"
+        );
+    }
+}
+
+#[test]
 fn an_rpc_counts_once_whichever_end_has_pooled_it() {
     let [server, client] = [false, true].map(|is_client| Rows {
         is_client,
@@ -103,6 +128,20 @@ fn an_rpc_counts_once_whichever_end_has_pooled_it() {
     ] {
         assert_eq!(services(&ends).0["rpcs"], 600.0);
     }
+}
+
+#[test]
+fn a_clients_rpcs_that_its_sampling_server_missed_are_explained_by_those_that_it_saw() {
+    let client = Rows {
+        is_client: true,
+        ..DETAILED
+    };
+    let blind = client
+        .of(0..400)
+        .replace("20000,0,20000,0,sleep", "0,20000,0,20000,unknown");
+    let (service, table, _) = services(&[DETAILED.of(0..100), LIGHT.of(100..110), blind]);
+    assert_eq!(service["rpcs"], 400.0);
+    assert!(table.contains("sleep 100%"), "{table}");
 }
 
 #[test]

@@ -2,18 +2,23 @@
 //!
 //! A light row has an RPC's times and sizes, and nothing of what it waited for. Where RPCs of the same
 //! service, class and latency were detailed at about that time, its weight moves to them. Counts stay
-//! as they were, and latencies within a step. A light row that is like no other stays, and is `unknown`.
+//! as they were, and latencies within a step. Any other light row stays. It is `unknown`, unless it lies
+//! [`between`] two detailed rows that agree.
+
+mod between;
+mod unpaired;
 
 use foldhash::HashMap;
 use narrows_telemetry::{
     assembler::Bucket,
+    cause::Cause,
     record::{Flags, Tier},
     schema,
 };
 use polars_core::prelude::DataFrame;
 
 use crate::{
-    rows::{LATENCY, Sorts},
+    rows::{CauseTimes, LATENCY, Sorts},
     table::{self, Cells, Texts, Type},
     time::TimeRange,
 };
@@ -23,12 +28,15 @@ const PASSES: [(i64, bool); 4] = [
     (10_000_000, true),
     (60_000_000, true),
     (10_000_000, false),
-    (60_000_000, false),
+    WIDEST,
 ];
+const WIDEST: (i64, bool) = (60_000_000, false);
 
 /// An RPC that spent this share of its time in its server is like those from other peers.
 const IN_SERVER: f64 = 0.8;
 
+/// The first few are of the end that recorded the row, and the rest of the RPC.
+const OF_THE_END: usize = 5;
 const NAMES: [&str; 10] = [
     "host",
     "role",
@@ -59,6 +67,8 @@ struct Fates {
     /// Whether its weight is a count, rather than an estimate.
     are_counts: Vec<bool>,
     merged: Vec<usize>,
+    /// Light rows that stay, each with the detailed row whose causes it takes.
+    explained: Vec<(usize, usize)>,
 }
 
 /// Rows outside `time` are left alone.
@@ -73,9 +83,11 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
     let takes_part = |&row: &usize| {
         weight.int(row) > Some(0) && start.int(row).is_some_and(|at| time.meets(at, at))
     };
-    let (light, detailed): (Vec<usize>, Vec<usize>) =
-        (0..table.height()).filter(takes_part).partition(is_light);
-    let fates = Fates::of(table, light, &detailed);
+    let unpaired = unpaired::joined_rows(table);
+    let (light, detailed): (Vec<usize>, Vec<usize>) = (0..table.height())
+        .filter(takes_part)
+        .partition(|row| is_light(row) || unpaired.contains_key(row));
+    let fates = Fates::of(table, light, &detailed, &unpaired);
 
     let sorts = Sorts::of(table);
     let flags = |row: usize| {
@@ -92,26 +104,34 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
         table,
         table::ints("weight", fates.weights.into_iter().map(Some)),
     );
+    between::copy_shares(table, &fates.explained);
     table::remove_rows(table, &fates.merged);
 }
 
-/// The weighted time of the light rows, and of all rows.
+/// The weighted time of the light rows that have no cause, and of all rows.
 pub fn time_us(table: &DataFrame) -> [f64; 2] {
     let ([tier, weight], sorts) = (
         [schema::TIER, "weight"].map(|name| Cells::of(table, name)),
         Sorts::of(table),
     );
-    let mut sums = [0.0; 2];
+    let (causes, mut sums) = (CauseTimes::of(table), [0.0; 2]);
     for row in 0..table.height() {
         let time_us = weight.number(row).unwrap_or(1.0) * sorts.time_us(row);
-        sums[0] += time_us * f64::from(tier.text(row) == Some(Tier::Light.name()));
+        let is_light = tier.text(row) == Some(Tier::Light.name());
+        sums[0] += time_us * f64::from(is_light && causes.leading(row) == Cause::Unknown);
         sums[1] += time_us;
     }
     sums
 }
 
 impl Fates {
-    fn of(table: &DataFrame, mut light: Vec<usize>, detailed: &[usize]) -> Self {
+    /// Each row in `seen_as` is classed by the ends of the row that it gives.
+    fn of(
+        table: &DataFrame,
+        mut light: Vec<usize>,
+        detailed: &[usize],
+        seen_as: &HashMap<usize, usize>,
+    ) -> Self {
         let sorts = Sorts::of(table);
         let names = NAMES.map(|name| Cells::of(table, name));
         let [
@@ -136,19 +156,24 @@ impl Fates {
             service.number(row).unwrap_or_default() / latency.number(row).unwrap_or_default()
         };
         let first = start.span().map_or(0, |(first, _)| first);
-        let class = |row: usize, (slice_us, by_peer): (i64, bool)| Class {
-            names: names.each_ref().map(|cells| cells.text(row)),
-            port: if sorts.is_client(row) {
+        let class = |row: usize, (slice_us, by_peer): (i64, bool)| {
+            let end = seen_as.get(&row).copied().unwrap_or(row);
+            let port = if sorts.is_client(end) {
                 remote_port
             } else {
                 local_port
+            };
+            Class {
+                names: std::array::from_fn(|index| {
+                    names[index].text(if index < OF_THE_END { end } else { row })
+                }),
+                port: port.int(end),
+                peer: peer.text(end).filter(|_| by_peer || sorts.is_client(end)),
+                flags: sorts.flags(row) & (Flags::SETUP | Flags::GAVE_UP),
+                latency: Bucket::of(latency.int(row).unwrap_or_default().unsigned_abs()),
+                is_mostly_service: service_share(row) > 0.5,
+                slice: start.int(row).unwrap_or_default().saturating_sub(first) / slice_us,
             }
-            .int(row),
-            peer: peer.text(row).filter(|_| by_peer || sorts.is_client(row)),
-            flags: sorts.flags(row) & (Flags::SETUP | Flags::GAVE_UP),
-            latency: Bucket::of(latency.int(row).unwrap_or_default().unsigned_abs()),
-            is_mostly_service: service_share(row) > 0.5,
-            slice: start.int(row).unwrap_or_default().saturating_sub(first) / slice_us,
         };
         let is_pooled = |row: usize| sorts.flags(row).contains(Flags::POOLED);
         let weights = Vec::from_iter((0..table.height()).map(|row| weight.int(row).unwrap_or(1)));
@@ -158,6 +183,7 @@ impl Fates {
                 .collect(),
             weights,
             merged: Vec::new(),
+            explained: Vec::new(),
         };
         for pass in PASSES {
             // The light rows and the detailed ones of each class.
@@ -178,6 +204,34 @@ impl Fates {
                     false => fates.give(&givers, &takers),
                 }
             }
+        }
+
+        // A rate is over the time from a service's first row to its last, so those stay, with no weight.
+        let mut ends = HashMap::<_, [(Option<i64>, usize); 2]>::default();
+        for &row in &fates.merged {
+            let (own, Class { names, port, .. }) = ((start.int(row), row), class(row, WIDEST));
+            let [first, last] = ends.entry((names, port)).or_insert([own; 2]);
+            (*first, *last) = (own.min(*first), own.max(*last));
+        }
+        ends.into_values()
+            .flatten()
+            .for_each(|(_, row)| fates.weights[row] = 0);
+        fates.merged.retain(|&row| fates.weights[row] > 0);
+
+        let mut classes = HashMap::<Class<'_>, [Vec<usize>; 2]>::default();
+        for (tier, rows) in [&light[..], detailed].into_iter().enumerate() {
+            for &row in rows.iter().filter(|&&row| service_share(row) >= IN_SERVER) {
+                let class = Class {
+                    latency: Bucket::of(0),
+                    ..class(row, WIDEST)
+                };
+                classes.entry(class).or_default()[tier].push(row);
+            }
+        }
+        for [light, detailed] in classes.into_values().filter(|[light, _]| !light.is_empty()) {
+            fates
+                .explained
+                .extend(between::pairs(table, &light, detailed));
         }
         fates
     }
