@@ -119,6 +119,45 @@ impl Browser {
         ));
     }
 
+    /// From the next page on.
+    pub fn use_touch(&mut self) {
+        self.call(
+            "Emulation.setTouchEmulationEnabled",
+            json!({"enabled": true}),
+        );
+    }
+
+    /// One finger, through these places. One place is a tap.
+    pub fn touch(&mut self, places: &[[f64; 2]]) {
+        for (index, [x, y]) in places.iter().enumerate() {
+            let kind = if index == 0 {
+                "touchStart"
+            } else {
+                "touchMove"
+            };
+            self.call(
+                "Input.dispatchTouchEvent",
+                json!({"type": kind, "touchPoints": [{"x": x, "y": y}]}),
+            );
+        }
+        self.call(
+            "Input.dispatchTouchEvent",
+            json!({"type": "touchEnd", "touchPoints": []}),
+        );
+    }
+
+    /// Scrolls to the figure of this title, shows one of its tabs if that is not empty, and
+    /// leaves it in `figure` and its first chart in `chart`.
+    pub fn show(&mut self, title: &str, tab: &str) {
+        let (title, tab) = (json!(title), json!(tab));
+        self.eval(&format!(
+            "window.figure = [...document.querySelectorAll('figure')].find((one) => one.querySelector('h3').textContent == {title});
+            figure.scrollIntoView({{ block: 'center' }});
+            [...figure.querySelectorAll('.tabs button')].find((one) => one.textContent == {tab})?.click()"
+        ));
+        self.wait_for("figure.dataset.state == 'drawn' && !!(window.chart = figure.querySelector('.js-plotly-plot'))");
+    }
+
     pub fn set_theme(&mut self, theme: &str) {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": theme}]});
         self.call("Emulation.setEmulatedMedia", features);

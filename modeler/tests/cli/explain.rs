@@ -143,3 +143,26 @@ fn a_trace_beside_a_recording_gives_the_packets_that_a_capture_does() {
         "{said}"
     );
 }
+
+/// The request is the larger message. The times are those at which tshark shows retransmissions.
+#[test]
+fn the_message_that_is_plotted_is_the_one_whose_loss_is_blamed() {
+    let capture = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../shared/data/captures/mlab_ndt-nnwk2_1611335823_00000000000C2DFE.pcap.gz"
+    );
+    if !Path::new(capture).exists() {
+        return skip("the public captures are not in ../shared/data").unwrap_or(());
+    }
+    let story = story(&Folder::new(), capture);
+    assert_eq!(
+        [&story["constraint"], &story["transfer"]["message"]],
+        ["loss", "response"]
+    );
+    let resent: Vec<[f64; 2]> =
+        serde_json::from_value(story["transfer"]["repeated"].clone()).unwrap();
+    assert_eq!(
+        Vec::from_iter(resent.iter().map(|[micros, _]| (micros / 1e3).round())),
+        [1_153.0, 2_401.0, 4_993.0]
+    );
+}

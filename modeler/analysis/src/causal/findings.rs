@@ -128,6 +128,12 @@ impl<'a> Findings<'a> {
     }
 }
 
+impl Cause<'_> {
+    pub fn is_decided(&self) -> bool {
+        self.direction == direction(true)
+    }
+}
+
 impl Edge<'_> {
     pub fn is_decided(&self) -> bool {
         self.evidence.is_some()

@@ -104,9 +104,9 @@ pub fn evidence(
             elsewhere.unwrap_or_default()
         )
     };
-    let metrics = contrasts
-        .iter()
-        .filter(|contrast| contrast.kind.may_be_feature());
+    let metrics = contrasts.iter().filter(|contrast| {
+        contrast.kind.may_be_feature() && contrast.median_elsewhere != Some(contrast.median)
+    });
     one_per_family(metrics)
         .take(MAX_CONTRASTS)
         .map(say)

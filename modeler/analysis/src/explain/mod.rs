@@ -18,7 +18,7 @@ use narrows_data::{
 use serde::Serialize;
 
 pub use self::{
-    choose::{Id, ParseIdError},
+    choose::{Id, ParseIdError, typical},
     packets::{Point, Transfer},
     story::{Step, Story},
     tree::{Branch, bottleneck},
@@ -54,7 +54,7 @@ pub fn explain(
             let members: Vec<usize> = (0..labels.len())
                 .filter(|&row| labels[row] == Some(blob))
                 .collect();
-            let row = choose::typical(&rows.table, &members)?.ok_or(Error::EmptyBlob(blob))?;
+            let row = typical(&rows.table, &members)?.ok_or(Error::EmptyBlob(blob))?;
             (
                 table::take(&rows.table, &[row]),
                 format!(", typical of blob {blob}"),

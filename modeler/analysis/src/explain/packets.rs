@@ -1,9 +1,14 @@
-//! What the packets of an RPC's larger message did (thesis, Figure 5.10).
+//! What the packets of one of an RPC's messages did (thesis, Figure 5.10).
 
 use std::{collections::VecDeque, ops::RangeInclusive};
 
-use narrows_data::{DataFrame, rows::Sorts, table::Cells};
+use narrows_data::{
+    DataFrame,
+    rows::{Budgets, Sorts},
+    table::Cells,
+};
 use narrows_telemetry::{
+    budget::{Constraint, Phase},
     event::{Event, EventKind, Segment, TcpFlags},
     units::{Instant, Seq},
 };
@@ -57,7 +62,13 @@ impl Collector {
         int(narrows_telemetry::schema::STREAM)
             .is_none()
             .then_some(())?;
-        let is_request = int("request_bytes")? > int("response_bytes")?;
+        // The message that held most of the blamed time, or else the larger.
+        let blamed = Constraint::leading(&Budgets::of(rpc).parts(0));
+        let rank = |phase: Phase| {
+            let bytes = int(&format!("{}_bytes", phase.name()))?;
+            Some((bytes > 0, int(&blamed.phase_column(phase)), bytes))
+        };
+        let is_request = rank(Phase::Request)? > rank(Phase::Response)?;
         let message = if is_request { "request" } else { "response" };
         let start = int("start")?;
         let end = start
@@ -134,6 +145,8 @@ struct Flight {
     first: Seq,
     bytes: i64,
     sent: i64,
+    /// The same, with any later message.
+    highest: i64,
     acked: i64,
     /// Apart, and in order.
     sacked: Vec<(i64, i64)>,
@@ -157,7 +170,13 @@ impl Flight {
     fn send(&mut self, at_us: f64, segment: &Segment, transfer: &mut Transfer) {
         let start = self.offset(segment.seq);
         let end = (start + i64::from(segment.len)).min(self.bytes);
+        let is_resent = segment.len > 0 && start < self.highest && self.sent > 0;
+        self.highest = self.highest.max(start + i64::from(segment.len));
         if end <= start.max(0) {
+            // A message also waits on the timers that resend other messages' bytes. Those are marked at its edge.
+            transfer
+                .repeated
+                .extend(is_resent.then_some((at_us, end.max(0) as f64)));
             return;
         }
         if start < self.sent && self.sent > 0 {

@@ -14,7 +14,8 @@ use narrows_data::{
 };
 
 use self::grouping::Grouping;
-pub(crate) use self::{grouping::Groups, idle::idle_rows};
+pub(crate) use self::grouping::Groups;
+pub use self::idle::idle_rows;
 pub use self::{
     map::{Call, Endpoint, Service, ServiceMap},
     name::Name,

@@ -59,9 +59,33 @@ impl Budget {
 
 pub fn name(blob: &Blob) -> String {
     match blob.has_budget() {
-        true => format!("Blob {}: {}", blob.id, blob.constraint),
+        true => format!(
+            "Blob {}: {}",
+            blob.id,
+            summary::constraint_and_cause(&blob.constraint, &blob.cause)
+        ),
         false => format!("Blob {}", blob.id),
     }
+}
+
+/// The terminal's percentages, and why the bar's differ if they do.
+fn naming(blob: &Blob) -> Option<String> {
+    let share = percent(blob.constraint_share?);
+    let of_total = blob
+        .totals
+        .time_by_constraint
+        .get(&blob.constraint)
+        .map(|&share| percent(share));
+    let why = match of_total.filter(|of_total| *of_total != share) {
+        Some(of_total) => format!(
+            " The bar has {of_total}: it is of all their time, in which slow RPCs and set-up weigh more."
+        ),
+        None => String::new(),
+    };
+    Some(format!(
+        "Its mean share of each RPC's time: {}.{why}",
+        summary::mean_shares(blob)?
+    ))
 }
 
 impl Card {
@@ -102,13 +126,14 @@ impl Card {
             findings => Some(findings.join("; ").replace("of this blob comes ", "") + "."),
         };
         let notes = [
+            ("Named by", naming(blob)),
             (
                 "Causes",
                 Some(services::causes(&blob.totals)).filter(|text| !text.is_empty()),
             ),
             (
                 "Evidence",
-                Some(blob.evidence.join(", ")).filter(|text| !has_budget && !text.is_empty()),
+                Some(blob.evidence.join(", ")).filter(|text| !text.is_empty()),
             ),
             ("Who", who),
             (
@@ -138,18 +163,28 @@ impl Card {
     }
 }
 
-/// The figures at the head of a page.
-pub fn facts(model: &Model) -> Vec<(String, String)> {
-    let totals = &model.totals;
-    let noun = if totals.seconds.is_some() {
+/// The RPCs of some sets of rows, and their other turns if any has some. `say` is given each set's number.
+pub fn counts(sets: &[&Totals], say: impl Fn(&[f64]) -> String) -> Vec<(String, String)> {
+    let figure = |of: fn(&Totals) -> f64| say(&Vec::from_iter(sets.iter().copied().map(of)));
+    let noun = if sets.iter().all(|set| set.seconds.is_some()) {
         "RPCs"
     } else {
         "rows"
     };
-    let mut facts = vec![(noun.to_owned(), count(totals.rpcs))];
-    if totals.rpcs < totals.weight {
-        facts.push(("other turns".to_owned(), count(totals.weight - totals.rpcs)));
+    let mut facts = vec![(noun.to_owned(), figure(|set| set.rpcs))];
+    if sets.iter().any(|set| set.rpcs < set.weight) {
+        facts.push((
+            "other turns".to_owned(),
+            figure(|set| set.weight - set.rpcs),
+        ));
     }
+    facts
+}
+
+/// The figures at the head of a page.
+pub fn facts(model: &Model) -> Vec<(String, String)> {
+    let totals = &model.totals;
+    let mut facts = counts(&[totals], |counts| count(counts[0]));
     if let Some(latency) = &totals.latency {
         let what = if is_own_latency(&latency.column) {
             "latency"

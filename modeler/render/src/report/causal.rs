@@ -117,6 +117,12 @@ impl View<'_> {
             ..
         } = self.findings;
         match (target, causes.first(), edges.len()) {
+            (Some(target), Some(cause), _) if !cause.is_decided() => {
+                format!(
+                    "{} is the most closely tied to {target}, but which drives which is undecided",
+                    cause.metric
+                )
+            }
             (Some(target), Some(cause), _) => {
                 format!("The likeliest cause of {target} is {}", cause.metric)
             }
@@ -206,15 +212,16 @@ impl View<'_> {
                 .iter()
                 .map(|cause| {
                     format!(
-                        "{} {}",
+                        "{}{} {}",
                         if cause.sign < 0 { '↓' } else { '↑' },
+                        if cause.is_decided() { "" } else { "?" },
                         cause.metric
                     )
                 })
                 .collect(),
             parts: groups.into_iter().filter_map(part).collect(),
         };
-        let caption = "As a metric rises, the target rises (↑) or falls (↓). A score is the product of the strengths on its best path \
+        let caption = "As a metric rises, the target rises (↑) or falls (↓). With ?, which drives which is undecided. A score is the product of the strengths on its best path \
             to the target, on which an undecided edge counts half.";
         (!causes.is_empty()).then(|| Figure::new("Likely causes", caption, chart).wide())
     }
@@ -338,6 +345,12 @@ impl View<'_> {
         let row = |edge: &Edge<'_>| {
             vec![
                 edge.cause.to_owned(),
+                if edge.is_decided() {
+                    "drives"
+                } else {
+                    "is tied to"
+                }
+                .to_owned(),
                 edge.effect.to_owned(),
                 format!("{:+.2}", edge.strength),
                 edge.evidence.map_or(edge.direction.to_owned(), |evidence| {
@@ -352,8 +365,9 @@ impl View<'_> {
         Grid {
             title: "Edges, the strongest first".to_owned(),
             heads: vec![
-                "Cause",
-                "Effect",
+                "Metric",
+                "Edge",
+                "Other metric",
                 "Strength",
                 "Direction",
                 "Lag",
@@ -420,14 +434,19 @@ impl View<'_> {
 }
 
 fn path(cause: &Cause<'_>) -> String {
-    let verb = if cause.sign < 0 { "lowers" } else { "raises" };
+    let verb = match (cause.is_decided(), cause.sign < 0) {
+        (true, true) => "lowers",
+        (true, false) => "raises",
+        (false, true) => "moves against",
+        (false, false) => "moves with",
+    };
     let way = match cause.through.is_empty() {
         true => format!("{verb} it directly"),
         false => format!("{verb} it through {}", cause.through.join(", ")),
     };
-    match (cause.on_map, cause.direction) {
+    match (cause.on_map, cause.is_decided()) {
         (false, _) => format!("{way}; only in resamples"),
-        (_, "undecided") => format!("{way}; direction undecided"),
+        (_, false) => format!("{way}; direction undecided"),
         _ => way,
     }
 }

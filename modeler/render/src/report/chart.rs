@@ -1,9 +1,28 @@
-//! What a chart shows, as data. Values are single precision, which keeps a page small, and NaN is a gap.
+//! What a chart shows, as data. Every value is the data's own, and NaN is a gap: it is the page that finds zero a place on a logarithmic axis.
 
 use narrows_data::format::{self, Unit};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::paint::Paint;
+
+/// A whole number is written exactly. Any other has single precision, which keeps a page small.
+#[derive(Clone, Copy, Debug)]
+pub struct Number(pub f64);
+
+impl Serialize for Number {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        /// From here up, single precision has no fraction.
+        const COARSE: f64 = (1 << (f32::MANTISSA_DIGITS - 1)) as f64;
+        match self.0 {
+            value if !value.is_finite() => serializer.serialize_none(),
+            value if value.abs() >= i64::MAX as f64 => serializer.serialize_f64(value),
+            value if value.fract() == 0.0 || value.abs() >= COARSE => {
+                serializer.serialize_i64(value.round() as i64)
+            }
+            value => serializer.serialize_f32(value as f32),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -93,6 +112,8 @@ pub struct Axis {
     log: bool,
     /// Values are seconds after this many milliseconds since 1970.
     origin_ms: Option<i64>,
+    /// Values at which a line is drawn across the chart, with what it is called.
+    marks: Vec<(Number, String)>,
 }
 
 impl Axis {
@@ -102,6 +123,7 @@ impl Axis {
             unit,
             log: false,
             origin_ms: None,
+            marks: Vec::new(),
         }
     }
 
@@ -120,6 +142,11 @@ impl Axis {
             origin_ms: Some(origin_us / 1_000),
             ..Self::new("Time (UTC)", None)
         }
+    }
+
+    pub fn marked(mut self, at: f64, label: &str) -> Self {
+        self.marks.push((Number(at), label.to_owned()));
+        self
     }
 
     pub fn log(self) -> Self {
@@ -143,6 +170,8 @@ pub enum Mark {
     Beads,
     /// Large rings, to point something out.
     Rings,
+    /// The same for many points.
+    Crosses,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -150,8 +179,10 @@ pub struct Series {
     name: String,
     paint: Paint,
     mark: Mark,
-    x: Vec<f32>,
-    y: Vec<f32>,
+    /// Follows its name in a hover.
+    note: Option<&'static str>,
+    x: Vec<Number>,
+    y: Vec<Number>,
 }
 
 impl Series {
@@ -161,19 +192,27 @@ impl Series {
         mark: Mark,
         points: impl IntoIterator<Item = (f64, f64)>,
     ) -> Self {
-        let points = points.into_iter().map(|(x, y)| (x as f32, y as f32));
+        let points = points.into_iter().map(|(x, y)| (Number(x), Number(y)));
         let (x, y) = points.unzip();
         Self {
             name: name.to_owned(),
             paint: paint.clone(),
             mark,
+            note: None,
             x,
             y,
         }
     }
 
+    pub fn noted(self, note: &'static str) -> Self {
+        Self {
+            note: Some(note),
+            ..self
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.y.iter().all(|value| value.is_nan())
+        self.y.iter().all(|value| value.0.is_nan())
     }
 }
 
@@ -202,7 +241,9 @@ pub struct Cloud {
     pub name: String,
     pub paint: Paint,
     /// For each axis, every point's value.
-    pub values: Vec<Vec<f32>>,
+    pub values: Vec<Vec<Number>>,
     /// How many rows each point stands for.
     pub weights: Vec<f32>,
+    /// Each point's, as `narrows explain --id` takes it.
+    pub ids: Vec<Option<String>>,
 }

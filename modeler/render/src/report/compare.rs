@@ -3,11 +3,13 @@
 use narrows_analysis::{
     compare::{BlobChange, Change, Comparison, Side},
     describe::Blob,
+    services::idle_rows,
 };
 use narrows_data::format::{self, count, percent, quantity};
 
 use super::{
-    answer::{Budget, Card},
+    answer::{self, Budget, Card},
+    cases,
     chart::{Axis, Bar, Chart, Mark, Series},
     figures::{delays, distribution},
     method, model,
@@ -22,13 +24,16 @@ const CHANGES_ON_A_CARD: usize = 2;
 
 /// The scene's first `earlier_rows` rows are from before.
 pub fn page(scene: &Scene<'_>, comparison: &Comparison, earlier_rows: usize) -> Page {
+    let scene = &Scene {
+        earlier_rows: Some(earlier_rows),
+        ..scene.clone()
+    };
     let mut page = Page::new("compare", &headline(comparison));
     page.source = format!("Before: {}", scene.model.inputs.join(". After: "));
     let (before, after) = (&comparison.before, &comparison.after);
-    page.facts.push((
-        scene.noun().to_owned(),
-        format!("{} → {}", count(before.weight), count(after.weight)),
-    ));
+    page.facts = answer::counts(&[before, after], |counts| {
+        format!("{} → {}", count(counts[0]), count(counts[1]))
+    });
     if let Some((before, after)) = before.latency.as_ref().zip(after.latency.as_ref()) {
         let show = |value: f64| quantity(&before.column, value);
         for (name, one, other) in [
@@ -69,7 +74,7 @@ pub fn page(scene: &Scene<'_>, comparison: &Comparison, earlier_rows: usize) -> 
         .with(endpoints)
         .with_all(changes::multiplexed(comparison).map(Block::Warning))
         .with_all((!causes.is_empty()).then_some(Block::Text(causes)))
-        .with(Block::Cards(cards.collect()))
+        .with_all(Block::of_cards(cards.collect()))
         .with_all(method::pointer(scene.model));
 
     let sides = [("Before".to_owned(), before), ("After".to_owned(), after)];
@@ -198,6 +203,7 @@ fn card(scene: &Scene<'_>, comparison: &Comparison, change: &BlobChange) -> Opti
         card.notes
             .insert(0, ("Change", format::sentence(&moved.join("; ")) + "."));
     }
+    card.notes.extend(cases::notes(scene, part));
     Some(card)
 }
 
@@ -242,14 +248,16 @@ fn curves(scene: &Scene<'_>, earlier_rows: usize) -> [Figure; 2] {
             let mut series = Vec::new();
             for &(names, paint, rows) in sets {
                 let sides = rows.split_at(rows.partition_point(|&row| row < earlier_rows));
-                for (name, mark, rows) in [
-                    (names[0], Mark::Dashes, sides.0),
-                    (names[1], Mark::Line, sides.1),
+                for (name, mark, side, rows) in [
+                    (names[0], Mark::Dashes, "before", sides.0),
+                    (names[1], Mark::Line, "after", sides.1),
                 ] {
                     let points = scene
                         .values(scale.name, rows)
-                        .map(|values| distribution::cdf(&values, scale));
-                    series.extend(points.map(|points| Series::new(name, paint, mark, points)));
+                        .map(|values| distribution::cdf(&values));
+                    series.extend(
+                        points.map(|points| Series::new(name, paint, mark, points).noted(side)),
+                    );
                 }
             }
             let y = Axis::share("Share at or below");
@@ -268,7 +276,14 @@ fn curves(scene: &Scene<'_>, earlier_rows: usize) -> [Figure; 2] {
             scales.iter().map(view),
         )
     };
-    let everything: Vec<usize> = (0..scene.data.table.height()).collect();
+    // As in the headline, waits by design are left out.
+    let are_idle = scene
+        .data
+        .columns
+        .are_records
+        .then(|| idle_rows(scene.data.table));
+    let is_working = |&row: &usize| are_idle.as_ref().is_none_or(|are_idle| !are_idle[row]);
+    let everything: Vec<usize> = (0..scene.data.table.height()).filter(is_working).collect();
     let blobs = scene
         .blobs()
         .map(|(_, part)| ([part.name.as_str(); 2], &part.paint, &part.rows[..]));

@@ -169,7 +169,7 @@ fn figures(transfer: &Transfer) -> Vec<Figure> {
             ),
             series("Acknowledged", Paint::grey(), Mark::Steps, acked),
             series("Data", Paint::nth(0), Mark::Dots, data),
-            series(again, Paint::named("loss"), Mark::Dots, repeated),
+            series(again, Paint::named("loss"), Mark::Crosses, repeated),
         ],
     );
     vec![

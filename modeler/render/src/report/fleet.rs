@@ -60,18 +60,16 @@ pub fn page(models: &[(String, Model)], fleet: &Fleet) -> Page {
         "From {}. The largest blobs come first, with shares of their own model.",
         answer::inputs(&names)
     );
-    let rows = models.iter().map(|(_, model)| model.totals.weight).sum();
-    let noun = models
-        .first()
-        .map_or("rows", |(_, model)| summary::noun(model));
     let facts = [
         ("models", models.len() as f64),
         ("blobs", members.len() as f64),
-        (noun, rows),
     ];
     page.facts = facts
         .map(|(label, value)| (label.to_owned(), count(value)))
         .to_vec();
+    let sets = Vec::from_iter(models.iter().map(|(_, model)| &model.totals));
+    page.facts
+        .extend(answer::counts(&sets, |counts| count(counts.iter().sum())));
 
     let card = |member: &Member<'_>| Card {
         title: member.name(),

@@ -11,10 +11,12 @@
 //! ```
 
 mod answer;
+mod cases;
 #[cfg(feature = "causal")]
 pub mod causal;
 mod chart;
 pub mod compare;
+mod contrasts;
 pub mod explain;
 mod figures;
 pub mod fleet;
@@ -28,7 +30,7 @@ pub mod services;
 pub mod traffic;
 
 pub use self::{
-    chart::{Arrow, Axis, Bar, Chart, Cloud, GraphWords, Mark, Node, Series},
+    chart::{Arrow, Axis, Bar, Chart, Cloud, GraphWords, Mark, Node, Number, Series},
     page::{Block, Figure, Grid, Page, PageError, Section},
     paint::Paint,
     scene::Scene,

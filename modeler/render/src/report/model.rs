@@ -1,23 +1,17 @@
 //! The report of `narrows model`: the answer, the evidence, and then the method.
 
-use narrows_analysis::{
-    Model,
-    describe::{Contrast, one_per_family},
-    diagnosis::Diagnosis,
-};
-use narrows_data::format::{number, quantity};
+use narrows_analysis::{Model, diagnosis::Diagnosis};
 
 use super::{
     answer::{self, Card},
+    cases, contrasts,
     figures::{composition, delays, distribution, scatter, timeline},
     method,
-    page::{Block, Grid, Page, Section},
+    page::{Block, Page, Section},
     scene::Scene,
     services,
 };
 use crate::text::{diagnosis, summary};
-
-const CONTRASTS_SHOWN: usize = 3;
 
 pub fn page(scene: &Scene<'_>) -> Page {
     let model = scene.model;
@@ -28,13 +22,15 @@ pub fn page(scene: &Scene<'_>) -> Page {
         timeline::period(scene)
     );
     page.facts = answer::facts(model);
-    let cards = scene
-        .blobs()
-        .map(|(blob, part)| Card::of(model, blob, &part.paint));
+    let cards = scene.blobs().map(|(blob, part)| {
+        let mut card = Card::of(model, blob, &part.paint);
+        card.notes.extend(cases::notes(scene, part));
+        card
+    });
     let has_services = !model.diagnosis.is_empty();
     let blobs = Section::new(if has_services { "Blobs" } else { "Answer" })
         .with_all(summary::odd_ones(model).map(Block::Text))
-        .with(Block::Cards(cards.collect()))
+        .with_all(Block::of_cards(cards.collect()))
         .with_all(summary::background(model).map(Block::Text))
         .with_all(method::pointer(model));
     if has_services {
@@ -56,12 +52,13 @@ fn findings(found: &Diagnosis) -> Section {
 }
 
 /// Adds the sections that any report of one model has.
-pub fn with_evidence(page: Page, scene: &Scene<'_>) -> Page {
+pub fn with_evidence(mut page: Page, scene: &Scene<'_>) -> Page {
+    page.blobs = scene.parts.iter().map(|part| part.name.clone()).collect();
     let evidence = Section::new("Evidence")
         .with_all(distribution::figures(scene))
         .with_all(delays::figures(scene))
         .with_all(scatter::figures(scene))
-        .with(contrasts(scene));
+        .with(contrasts::table(scene));
     page.with(evidence)
         .with(Section::new("Who").with_all(composition::figures(scene)))
         .with(Section::new("When").with_all(timeline::figures(scene)))
@@ -74,39 +71,4 @@ fn headline(model: &Model) -> String {
         return format!("These rows form {} blob{plural}", model.blobs.len());
     }
     diagnosis::headline(model)
-}
-
-fn contrasts(scene: &Scene<'_>) -> Grid {
-    let say = |contrast: &Contrast| {
-        let show = |value: f64| quantity(&contrast.metric, value);
-        let elsewhere = contrast.median_elsewhere.map(show).unwrap_or_default();
-        [
-            contrast.metric.clone(),
-            show(contrast.median),
-            elsewhere,
-            number(contrast.distance),
-        ]
-    };
-    let mut rows = Vec::new();
-    for (blob, part) in scene.blobs() {
-        let telling = blob
-            .distinguishing
-            .iter()
-            .filter(|contrast| contrast.distance > 0.0);
-        for (rank, contrast) in one_per_family(telling).take(CONTRASTS_SHOWN).enumerate() {
-            let name = if rank == 0 { &part.name } else { "" };
-            rows.push([name.to_owned()].into_iter().chain(say(contrast)).collect());
-        }
-    }
-    Grid {
-        title: "What sets each blob apart".to_owned(),
-        heads: vec![
-            "Blob",
-            "Metric",
-            "Median",
-            "Elsewhere",
-            "Distance, in deviations",
-        ],
-        rows,
-    }
 }

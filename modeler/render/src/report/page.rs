@@ -36,6 +36,8 @@ pub struct Page {
     pub source: String,
     /// A label and a figure, shown large.
     pub facts: Vec<(String, String)>,
+    /// The series that a reader can show alone, in every figure at once.
+    pub blobs: Vec<String>,
     sections: Vec<Section>,
 }
 
@@ -82,6 +84,7 @@ impl Page {
             headline: headline.to_owned(),
             source: String::new(),
             facts: Vec::new(),
+            blobs: Vec::new(),
             sections: Vec::new(),
         }
     }
@@ -138,6 +141,19 @@ impl Section {
         self.blocks
             .extend(blocks.into_iter().map(Into::into).filter(has_content));
         self
+    }
+}
+
+impl Block {
+    /// Past the first few, cards are folded away, so that the evidence stays near.
+    pub fn of_cards(mut cards: Vec<Card>) -> Vec<Self> {
+        const OPEN: usize = 5;
+        if cards.len() <= OPEN + 1 {
+            return vec![Self::Cards(cards)];
+        }
+        let rest = cards.split_off(OPEN);
+        let folded = Section::new(&format!("{} more blobs", rest.len())).with(Self::Cards(rest));
+        vec![Self::Cards(cards), Self::Folded(folded)]
     }
 }
 

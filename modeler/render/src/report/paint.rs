@@ -1,7 +1,8 @@
 //! The colours of a page.
 //!
 //! A blob takes its constraint's colour, so that one colour means one thing on a
-//! page. Further blobs of that constraint take shades of it, and other markers.
+//! page. Further blobs of that constraint take shades of it, and other markers. Where
+//! one constraint has too many blobs for that, each blob takes a colour of its own.
 
 use narrows_analysis::describe::Blob;
 use narrows_telemetry::budget::{Colour, Constraint};
@@ -24,6 +25,9 @@ const PLAIN_ORDER: [Constraint; 8] = {
 
 /// How far each shade is mixed toward white, or below zero toward black.
 const SHADES: [f64; 5] = [0.0, -0.42, 0.5, -0.22, 0.26];
+
+/// More shades of one colour than this cannot be told apart.
+const MOST_ALIKE: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Paint {
@@ -96,15 +100,20 @@ impl Paint {
 
     /// One for each of a model's blobs.
     pub fn of_blobs(blobs: &[Blob]) -> Vec<Self> {
+        let alike = |blob: &Blob, among: &[Blob]| {
+            among
+                .iter()
+                .filter(|other| other.constraint == blob.constraint)
+                .count()
+        };
+        let has_shades = blobs.iter().all(|blob| alike(blob, blobs) <= MOST_ALIKE);
         let paint = |(index, blob): (usize, &Blob)| {
             let Some(constraint) =
-                Constraint::from_name(&blob.constraint).filter(|_| blob.has_budget())
+                Constraint::from_name(&blob.constraint).filter(|_| blob.has_budget() && has_shades)
             else {
                 return Self::nth(index);
             };
-            let earlier = blobs[..index].iter();
-            let alike = earlier.filter(|other| other.constraint == blob.constraint);
-            Self::new(constraint, alike.count())
+            Self::new(constraint, alike(blob, &blobs[..index]))
         };
         blobs.iter().enumerate().map(paint).collect()
     }

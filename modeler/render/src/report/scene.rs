@@ -6,25 +6,32 @@ use narrows_analysis::{
     describe::{self, Blob},
     fit::{self, Transform},
 };
-use narrows_data::{columns::Kind, format::Unit, table::Cells};
+use narrows_data::{columns::Kind, format::Unit, rows::Sorts, table::Cells};
 use narrows_mixture::{distance::Empirical, thin};
 
 use super::{answer, chart::Axis, paint::Paint};
 use crate::text::summary;
 
-/// A curve is drawn from at most this many of a blob's rows.
+/// A curve is drawn from at most this many of a blob's rows, but for that of the latency.
 const CURVE_ROWS: usize = 20_000;
 
 /// Values that span this factor get a logarithmic axis.
 const WIDE_SPAN: f64 = 20.0;
 
+/// The share of a blob's values, at each end, that a density need not show.
+const TAIL: f64 = 0.005;
+
+#[derive(Clone)]
 pub struct Scene<'a> {
     pub model: &'a Model,
     pub data: &'a Dataset<'a>,
     /// The blobs in order, then the background if it has rows.
     pub parts: Vec<Part<'a>>,
+    /// In a comparison, how many of the first rows are from before.
+    pub earlier_rows: Option<usize>,
 }
 
+#[derive(Clone)]
 pub struct Part<'a> {
     /// `None` for the background.
     pub blob: Option<&'a Blob>,
@@ -37,9 +44,8 @@ pub struct Part<'a> {
 pub struct Scale<'a> {
     pub name: &'a str,
     pub cells: Cells<'a>,
-    /// On a logarithmic axis, where zero is drawn.
-    pub floor: Option<f64>,
-    /// All but the outermost values lie between these places.
+    pub is_log: bool,
+    /// All but the outermost values lie between these places, and on a logarithmic axis all but zero.
     pub low: f64,
     pub high: f64,
 }
@@ -68,7 +74,12 @@ impl<'a> Scene<'a> {
                 rows: members.swap_remove(0),
             });
         }
-        Self { model, data, parts }
+        Self {
+            model,
+            data,
+            parts,
+            earlier_rows: None,
+        }
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = (&'a Blob, &Part<'a>)> + Clone {
@@ -82,8 +93,23 @@ impl<'a> Scene<'a> {
         summary::noun(self.model)
     }
 
+    /// The latency is of the rows that the page's percentiles are of, if there are any.
     pub fn values(&self, metric: &str, rows: &[usize]) -> Option<Empirical> {
-        self.data.values(metric, &thin(rows, CURVE_ROWS))
+        if self.data.columns.main_latency() != Some(metric) {
+            return self.data.values(metric, &thin(rows, CURVE_ROWS));
+        }
+        let timed = self.timed(rows);
+        self.data
+            .values(metric, if timed.is_empty() { rows } else { &timed })
+    }
+
+    /// Without set-up, streams and quick failures.
+    pub fn timed(&self, rows: &[usize]) -> Vec<usize> {
+        let sorts = Sorts::of(self.data.table);
+        rows.iter()
+            .copied()
+            .filter(|&row| sorts.is_timed(row))
+            .collect()
     }
 
     /// The main latency, then each blob's most distinguishing feature in turn.
@@ -114,65 +140,44 @@ impl<'a> Scene<'a> {
             .blobs()
             .filter_map(|(_, part)| self.values(name, &part.rows))
             .collect();
-        let least = |share: &dyn Fn(&Empirical) -> f64| {
-            let values = spreads.iter().map(|values| values.quantile(share(values)));
-            values.reduce(f64::min)
-        };
-        let low = least(&|_| 0.005)?;
-        let high = spreads.iter().map(|values| values.quantile(0.995));
-        let high = high.fold(low, f64::max);
-        let floor = match Unit::of(name) {
-            Some(Unit::Share) => None,
-            Some(_) if self.data.columns.are_records => Some(1.0),
-            _ => {
-                let positive = spreads
-                    .iter()
-                    .map(|values| values.quantile(values.share_up_to(0.0) + 1e-9));
-                positive.filter(|&value| value > 0.0).reduce(f64::min)
-            }
-        };
+        let lows = spreads.iter().map(|values| values.quantile(TAIL));
+        let low = lows.reduce(f64::min)?;
+        let high = spreads
+            .iter()
+            .map(|values| values.quantile(1.0 - TAIL))
+            .fold(low, f64::max);
+        let positive = spreads.iter().map(|values| {
+            let zeros = values.share_up_to(0.0);
+            values.quantile(zeros + TAIL * (1.0 - zeros))
+        });
+        let positive = positive.filter(|&value| value > 0.0).reduce(f64::min);
         let is_logged = self
             .model
             .groups
             .iter()
             .flat_map(|group| &group.features)
             .any(|feature| feature.name == name && feature.transform != Transform::Linear);
-        let floor = floor.filter(|&floor| {
-            low >= 0.0 && (is_logged || high > WIDE_SPAN * low.max(floor)) && high > floor
-        });
-        let mut scale = Scale {
+        let may_be_log = low >= 0.0 && Unit::of(name) != Some(Unit::Share);
+        let log_from = positive
+            .filter(|&least| may_be_log && high > least && (is_logged || high > WIDE_SPAN * least));
+        Some(Scale {
             name,
             cells: Cells::of(self.data.table, name),
-            floor,
-            low,
-            high,
-        };
-        (scale.low, scale.high) = (scale.place(low), scale.place(high));
-        Some(scale)
+            is_log: log_from.is_some(),
+            low: log_from.map_or(low, f64::ln),
+            high: log_from.map_or(high, |_| high.ln()),
+        })
     }
 }
 
 impl Scale<'_> {
     pub fn axis(&self) -> Axis {
         let axis = Axis::of(self.name);
-        if self.floor.is_some() {
-            axis.log()
-        } else {
-            axis
-        }
-    }
-
-    /// A value as it is drawn.
-    pub fn shown(&self, value: f64) -> f64 {
-        self.floor.map_or(value, |floor| value.max(floor))
+        if self.is_log { axis.log() } else { axis }
     }
 
     /// Equal steps in place are equal steps along the axis.
-    pub fn place(&self, value: f64) -> f64 {
-        self.floor.map_or(value, |floor| value.max(floor).ln())
-    }
-
     pub fn value_at(&self, place: f64) -> f64 {
-        self.floor.map_or(place, |_| place.exp())
+        if self.is_log { place.exp() } else { place }
     }
 }

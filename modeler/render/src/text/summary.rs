@@ -228,26 +228,25 @@ fn title(model: &Model, blob: &Blob) -> String {
     )
 }
 
+/// As "93%, then delay 5%".
+pub fn mean_shares(blob: &Blob) -> Option<String> {
+    let runner_up = blob
+        .runner_up
+        .as_ref()
+        .filter(|(_, share)| *share >= NOTABLE_RUNNER_UP);
+    let then = runner_up.map(|(name, share)| format!(", then {name} {}", percent(*share)));
+    Some(percent(blob.constraint_share?) + &then.unwrap_or_default())
+}
+
 /// Labelled lines, of which the first says what the constraint means.
 pub fn details(blob: &Blob) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
-    if let Some(share) = blob.constraint_share {
-        let runner_up = blob
-            .runner_up
-            .as_ref()
-            .filter(|(_, share)| *share >= NOTABLE_RUNNER_UP);
-        let then = runner_up.map(|(name, share)| format!(", then {name} {}", percent(*share)));
-        lines.push((
+    lines.extend(mean_shares(blob).map(|shares| {
+        (
             "What",
-            format!(
-                "{}, {}: {}{}",
-                blob.group,
-                blob.meaning,
-                percent(share),
-                then.unwrap_or_default()
-            ),
-        ));
-    }
+            format!("{}, {}: {shares}", blob.group, blob.meaning),
+        )
+    }));
     if !blob.evidence.is_empty() {
         lines.push(("Evidence", blob.evidence.join(", ")));
     }

@@ -10,9 +10,30 @@ function panel(box) {
   return box.appendChild(document.createElement("div"));
 }
 
+function button(parent, label, isPressed, act) {
+  const made = parent.appendChild(document.createElement("button"));
+  made.append(label);
+  made.setAttribute("aria-pressed", isPressed);
+  made.addEventListener("click", () => act(made));
+  return made;
+}
+
+// On a touch screen a drag scrolls the page, until the reader asks to zoom.
+function offerZoom(node) {
+  const whole = Object.fromEntries(["xaxis", "yaxis"].map((name) => [`${name}.range`, [...node.layout[name].range]]));
+  const line = document.createElement("p");
+  node.after(line);
+  button(line, "Zoom", false, (toggle) => {
+    const isOn = toggle.getAttribute("aria-pressed") === "false";
+    toggle.setAttribute("aria-pressed", isOn);
+    toggle.textContent = isOn ? "Drag over the chart to zoom. Tap here to go back." : "Zoom";
+    Plotly.relayout(node, isOn ? { dragmode: "zoom" } : { dragmode: false, ...structuredClone(whole) });
+  }).className = "zoom";
+}
+
 async function plot(node, traces, layout) {
   const { ink, faint, line, panel: background } = theme();
-  const axes = ["xaxis", "yaxis"].filter((name) => layout[name]?.retick).map((name) => [name, layout[name].retick, [...layout[name].range]]);
+  const axes = ["xaxis", "yaxis"].filter((name) => layout[name]?.retick).map((name) => [name, layout[name].retick]);
   const whole = {
     height: 270,
     margin: { l: 8, r: 18, t: 8, b: 8 },
@@ -23,12 +44,12 @@ async function plot(node, traces, layout) {
     plot_bgcolor: background,
     showlegend: false,
     hovermode: "closest",
-    // On a touch screen, a drag must scroll the page.
     dragmode: isTouch ? false : "zoom",
     ...layout,
   };
   const options = { displaylogo: false, modeBarButtons: [["toImage"]], displayModeBar: matchMedia("(hover: hover)").matches && "hover", scrollZoom: false, showTips: false, doubleClick: "reset" };
   await Plotly.newPlot(node, traces, whole, options);
+  if (isTouch && !("dragmode" in layout)) offerZoom(node);
   // Ticks are ours, so they must follow a zoom.
   node.on("plotly_relayout", (change) => {
     for (const [name, retick] of axes.filter(([name]) => Object.keys(change).some((key) => key.startsWith(`${name}.range`)))) {
@@ -38,11 +59,11 @@ async function plot(node, traces, layout) {
   });
 }
 
-// An axis of names. They are placed by number, since two may be alike once shortened.
+// An axis of names. They are placed by number, since two may be alike.
 function names(labels, most) {
   return {
     tickvals: labels.map((_, index) => index),
-    ticktext: labels.map((label) => `${plain(shortened(label, most))} `),
+    ticktext: labels.map((label) => wrapped(label, most).map((line) => `${plain(line)} `).join("<br>")),
     range: [labels.length - 0.5, -0.5],
     tickfont: { color: theme().ink },
     automargin: true,
@@ -52,7 +73,8 @@ function names(labels, most) {
     ticks: "",
   };
 }
-const lettersFor = (box) => Math.max(21, Math.floor(box.clientWidth / 18));
+const lettersFor = (box) => Math.max(21, Math.floor(box.clientWidth / 15));
+const heightFor = (labels, most, least) => labels.length * Math.max(least, ...labels.map((label) => 6 + 14 * wrapped(label, most).length));
 const stackedSums = (lists) => (lists[0] ?? []).map((_, index) => lists.reduce((sum, list) => sum + list[index], 0));
 
 function style(mark, paint) {
@@ -65,25 +87,32 @@ function style(mark, paint) {
     stack: { type: "bar", marker: { color: colour(paint), line: { width: 0 } } },
     dots: { mode: "markers", marker: marker(paint, 5) },
     beads: { mode: "lines+markers", line: { ...line, width: 1.5 }, marker: marker(paint, 5) },
-    rings: { mode: "markers", marker: { color: colour(paint), size: 14, symbol: "circle-open", line: { width: 2 } } },
+    rings: { mode: "markers", cliponaxis: false, marker: { color: colour(paint), size: 14, symbol: "circle-open", line: { width: 2 } } },
+    crosses: { mode: "markers", marker: { color: colour(paint), size: 9, symbol: "x" } },
   }[mark];
 }
 
 const charts = {
   xy(box, { x, y, series }, isShown) {
     const shown = series.filter(isShown);
-    const traces = shown.map((one) => ({
-      x: placed(x, one.x),
-      y: one.y,
-      ...style(one.mark, one.paint),
-      ...hover(one.x.map((value, index) => `<b>${plain(one.name)}</b><br>${spoken(x, value)}<br>${spoken(y, one.y[index])}`)),
-    }));
     const stacks = shown.filter((one) => one.mark === "stack").map((one) => one.y);
-    return plot(panel(box), traces, {
+    const xaxis = scale(x, shown.map((one) => one.x), ticksAcross(box.clientWidth));
+    const yaxis = scale(y, [stackedSums(stacks), ...shown.map((one) => one.y)], 6);
+    const trace = (one) => {
+      const title = `<b>${plain(one.name)}</b>${one.note ? `, ${one.note}` : ""}`;
+      // A density is smoothed, so further digits would mean nothing.
+      const say = one.mark === "area" ? quantity : exactly;
+      const texts = one.x.map((value, index) => `${title}<br>${spoken(x, value, say)}<br>${spoken(y, one.y[index], say)}`);
+      return { x: xaxis.place(one.x), y: yaxis.place(one.y), ...style(one.mark, one.paint), ...hover(texts) };
+    };
+    const marks = x.marks.map(([at, text]) => [xaxis.place([at])[0], plain(text)]);
+    return plot(panel(box), shown.map(trace), {
       barmode: "stack",
       bargap: 0.08,
-      xaxis: scale(x, shown.map((one) => one.x), ticksAcross(box.clientWidth)),
-      yaxis: scale(y, [stackedSums(stacks), ...shown.map((one) => one.y)], 6),
+      xaxis,
+      yaxis,
+      shapes: marks.map(([at]) => ({ type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1, line: { color: theme().ink, width: 1.5, dash: "dash" } })),
+      annotations: marks.map(([at, text]) => ({ x: at, xanchor: "left", yref: "paper", y: 1, text, showarrow: false, font: { color: theme().ink }, bgcolor: theme().panel })),
     });
   },
 
@@ -98,7 +127,7 @@ const charts = {
         : { y: labels.map((_, row) => row), type: "bar", orientation: "h", width: 0.66, marker: { color: colour(part.paint), line: { color: theme().panel, width: 1 } } }),
     }));
     return plot(panel(box), traces, {
-      height: Math.max(200, 70 + 32 * labels.length),
+      height: Math.max(200, 70 + heightFor(labels, lettersFor(box), 32)),
       barmode: "stack",
       xaxis: scale(axis, axis.log ? lists : [[0], stackedSums(lists)], ticksAcross(0.7 * box.clientWidth)),
       yaxis: { ...names(labels, lettersFor(box)), showgrid: axis.log, gridcolor: theme().line },
@@ -119,10 +148,10 @@ const charts = {
       texttemplate: hasRoom ? "%{text}" : "",
       textfont: { color: theme().ink, size: 11 },
       hoverongaps: false,
-      ...hover(cells.map((row, from) => row.map((cell, to) => `${plain(rows[from])} → ${plain(columns[to])}<br>${spoken(value, cell)}`))),
+      ...hover(cells.map((row, from) => row.map((cell, to) => `${plain(rows[from])} → ${plain(columns[to])}<br>${spoken(value, cell, quantity)}`))),
     };
     return plot(panel(box), [trace], {
-      height: Math.max(200, 100 + 32 * rows.length),
+      height: Math.max(200, 100 + heightFor(rows, lettersFor(box), 32)),
       dragmode: false,
       yaxis: { ...names(rows, lettersFor(box)), title: { text: plain(titles[0]), standoff: 8 } },
       xaxis: { ...names(columns, 22), range: [-0.5, columns.length - 0.5], title: { text: plain(titles[1]), standoff: 8 } },
@@ -134,17 +163,18 @@ const charts = {
     if (!probe) return void (box.appendChild(document.createElement("p")).textContent = "This chart needs WebGL, which this browser has turned off.");
     probe.getExtension("WEBGL_lose_context")?.loseContext();
     const shown = clouds.filter(isShown);
+    const scales = axes.map((axis, index) => scale(axis, shown.map((cloud) => cloud.values[index]), 4));
     const traces = shown.map((cloud) => ({
       type: "scatter3d",
       mode: "markers",
-      x: cloud.values[0],
-      y: cloud.values[1],
-      z: cloud.values[2],
+      x: scales[0].place(cloud.values[0]),
+      y: scales[1].place(cloud.values[1]),
+      z: scales[2].place(cloud.values[2]),
       marker: { ...marker(cloud.paint, 3), opacity: 0.85 },
       ...hover(pointTexts(axes, cloud)),
     }));
     const side = (index) => {
-      const { retick, automargin, tickangle, title, ...rest } = scale(axes[index], shown.map((cloud) => cloud.values[index]), 4);
+      const { retick, place, automargin, tickangle, title, ...rest } = scales[index];
       return { ...rest, title: { text: title.text }, gridcolor: darkTheme.matches ? "#454e5a" : "#cdd3da", showspikes: false };
     };
     const isNarrow = box.clientWidth < 600;
@@ -165,29 +195,35 @@ const charts = {
     status.setAttribute("role", "status");
     const select = (points) => {
       const chosen = shown.map((_, curve) => points && points.filter((point) => point.curveNumber === curve).map((point) => point.pointIndex));
-      status.textContent = points ? selection(shown, chosen) : "Drag over any plot to select points in all of them.";
+      const orClick = clouds.some((cloud) => cloud.ids.some(Boolean)) ? " Click a point for the command that explains it." : "";
+      status.textContent = points ? selection(shown, chosen) : `Drag over any plot to select points in all of them.${orClick}`;
       return chosen;
     };
     select(null);
     for (const [index, [across, up]] of pairs.entries()) {
       const node = nodes[index];
+      const side = (axis, most) => scale(axes[axis], shown.map((cloud) => cloud.values[axis]), most);
+      const [xaxis, yaxis] = [side(across, ticksAcross(node.clientWidth)), side(up, 6)];
       const traces = shown.map((cloud) => ({
         mode: "markers",
-        x: cloud.values[across],
-        y: cloud.values[up],
+        x: xaxis.place(cloud.values[across]),
+        y: yaxis.place(cloud.values[up]),
         marker: { ...marker(cloud.paint, 5), opacity: 0.7 },
         selected: { marker: { opacity: 0.9 } },
         unselected: { marker: { color: theme().faint, opacity: 0.1 } },
         ...hover(pointTexts(axes, cloud)),
       }));
-      const side = (axis, most) => scale(axes[axis], shown.map((cloud) => cloud.values[axis]), most);
-      await plot(node, traces, { height: 310, dragmode: "select", xaxis: side(across, ticksAcross(node.clientWidth)), yaxis: side(up, 6) });
+      await plot(node, traces, { height: 310, dragmode: "select", xaxis, yaxis });
       const spread = (points) => {
         const selectedpoints = select(points);
         for (const other of nodes.filter((other) => other !== node)) Plotly.update(other, { selectedpoints }, { selections: [] });
       };
       node.on("plotly_selected", (event) => event?.range && spread(event.points));
       node.on("plotly_deselect", () => spread(null));
+      node.on("plotly_click", ({ points: [{ curveNumber, pointIndex }] }) => {
+        const id = shown[curveNumber].ids[pointIndex];
+        if (id) status.textContent = `narrows explain INPUT --id=${shellWord(id)}`;
+      });
     }
   },
 
@@ -195,6 +231,7 @@ const charts = {
     const [starts, lengths] = [0, 1].map((part) => spans.map((span) => span[2][part]));
     const colours = spans.map(([, paint]) => colour(paint));
     const text = lengths.map((length) => quantity(length, axis.unit));
+    const labels = spans.map(([label], row) => `${label}, ${text[row]}`);
     const trace = {
       type: "bar",
       orientation: "h",
@@ -204,12 +241,12 @@ const charts = {
       width: 0.6,
       // The outline keeps a brief span visible.
       marker: { color: colours, line: { color: colours, width: 1.5 } },
-      ...hover(spans.map(([label], row) => `${plain(label)}: ${text[row]}`)),
+      ...hover(spans.map(([label], row) => `${plain(label)}: ${exactly(lengths[row], axis.unit)}`)),
     };
     return plot(panel(box), [trace], {
-      height: 70 + 30 * Math.max(spans.length, 2),
+      height: 70 + Math.max(60, heightFor(labels, lettersFor(box), 30)),
       xaxis: scale(axis, [[0], stackedSums([starts, lengths])], ticksAcross(0.7 * box.clientWidth)),
-      yaxis: names(spans.map(([label], row) => `${label}, ${text[row]}`), Math.floor(box.clientWidth / 11)),
+      yaxis: names(labels, lettersFor(box)),
     });
   },
 
@@ -222,17 +259,19 @@ const charts = {
       { mode: "markers", x: leaves.map(() => 0), y: leaves.map((_, row) => row), marker: { size: 11, color: leaves.map(([, paint]) => colour(paint)) }, cliponaxis: false, ...hover(labels.map(plain)) },
     ];
     return plot(panel(box), traces, {
-      height: 80 + (leaves.length > 200 ? 14 : 24) * leaves.length,
+      height: 80 + heightFor(labels, lettersFor(box), 20),
       xaxis: scale(axis, [[0], forks.map(([distance]) => distance)], ticksAcross(0.6 * box.clientWidth)),
-      yaxis: names(labels, Math.floor(box.clientWidth / 11)),
+      yaxis: names(labels, lettersFor(box)),
     });
   },
 };
 
 function pointTexts(axes, cloud) {
   const text = (point) => axes.map((axis, index) => spoken(axis, cloud.values[index][point])).join("<br>");
-  return cloud.weights.map((_, point) => `<b>${plain(cloud.name)}</b><br>${text(point)}`);
+  return cloud.ids.map((id, point) => `<b>${plain(cloud.name)}</b><br>${id ? `RPC ${plain(id)}<br>` : ""}${text(point)}`);
 }
+
+const shellWord = (text) => (/^[\w./:@-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 // What some points of each cloud stand for, in words.
 function selection(clouds, chosen) {

@@ -2,13 +2,9 @@
 
 const MOST_TABS = 3;
 
-function button(parent, label, isPressed, act) {
-  const made = parent.appendChild(document.createElement("button"));
-  made.append(label);
-  made.setAttribute("aria-pressed", isPressed);
-  made.addEventListener("click", () => act(made));
-  return made;
-}
+// The page's choice of one blob hides the others in every figure.
+const blobChoice = document.querySelector("nav select");
+const blobNames = [...(blobChoice?.options ?? [])].slice(1).map((option) => option.value);
 
 class Figure {
   constructor(node) {
@@ -97,6 +93,13 @@ for (const figure of figures) {
 }
 darkTheme.addEventListener("change", () => {
   for (const figure of figures) {
+    figure.width = 0;
+    figure.refresh();
+  }
+});
+blobChoice?.addEventListener("change", () => {
+  for (const figure of figures) {
+    figure.hidden = new Set(blobNames.filter((name) => blobChoice.selectedIndex > 0 && name !== blobChoice.value));
     figure.width = 0;
     figure.refresh();
   }

@@ -44,16 +44,39 @@ function fittingLabels(nodes, order, pixels, [width, height]) {
   return labels;
 }
 
-function neighbourhood({ nodes, words }, arrows, chosen) {
+// The points of an edge, in pixels. It is straight, or else bent as little as clears the `others`.
+function route([x0, y0], [x1, y1], others) {
+  const [CLEAR, STEPS, BENDS] = [13, 24, [0, 18, -18, 32, -32, 50, -50, 75, -75]];
+  const length = Math.hypot(x1 - x0, y1 - y0) || 1;
+  const [ahead, aside] = [[(x1 - x0) / length, (y1 - y0) / length], [(y0 - y1) / length, (x1 - x0) / length]];
+  const offsets = others.map(([x, y]) => [ahead, aside].map(([dx, dy]) => (x - x0) * dx + (y - y0) * dy));
+  const rise = (bend, part) => 4 * bend * part * (1 - part);
+  const between = offsets.filter(([along]) => along > 0 && along < length);
+  const room = (bend) => Math.min(CLEAR, ...between.map(([along, off]) => Math.abs(off - rise(bend, along / length))));
+  const bend = BENDS.reduce((best, bend) => (room(bend) > room(best) ? bend : best));
+  const parts = bend ? Array.from({ length: STEPS + 1 }, (_, step) => step / STEPS) : [0, 1];
+  return parts.map((part) => [x0, y0].map((start, axis) => start + part * length * ahead[axis] + rise(bend, part) * aside[axis]));
+}
+
+// Plotly reports no click on a touch screen unless a drag there would zoom.
+function onTap(node, act) {
+  node.addEventListener("pointerdown", (down) => {
+    const lift = (up) => up.pointerId === down.pointerId && Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) < 8 && act(down);
+    addEventListener("pointerup", lift, { once: true });
+  });
+}
+
+// Every edge of a node, whether or not the legend shows its other end.
+function neighbourhood({ nodes, arrows, words }, isShown, chosen) {
   if (chosen === null) return "";
   const list = (title, isMeant, end) => {
-    const meant = arrows.filter(isMeant).map((arrow) => `${nodes[end(arrow)].label} (${arrow.note})`);
+    const meant = arrows.filter(isMeant).map((arrow) => `${nodes[end(arrow)].label} (${arrow.note}${isShown(nodes[end(arrow)]) ? "" : "; hidden in the map"})`);
     return meant.length ? [`${title}: ${meant.join("; ")}`] : [];
   };
   return [
     ...list(words.sources, (arrow) => arrow.has_head && arrow.to === chosen, (arrow) => arrow.from),
     ...list(words.targets, (arrow) => arrow.has_head && arrow.from === chosen, (arrow) => arrow.to),
-    ...list("Undecided", (arrow) => !arrow.has_head && [arrow.from, arrow.to].includes(chosen), (arrow) => arrow.from + arrow.to - chosen),
+    ...list("Tied to, with no decided direction", (arrow) => !arrow.has_head && [arrow.from, arrow.to].includes(chosen), (arrow) => arrow.from + arrow.to - chosen),
   ].join("\n");
 }
 
@@ -85,22 +108,30 @@ charts.graph = async (box, chart, isShown) => {
     marker: { color: shown.map((node) => colour(nodes[node].paint)), line: { color: theme().panel, width: 1.5 } },
     ...hover(shown.map((node) => `<b>${plain(nodes[node].label)}</b><br>${nodes[node].name}`)),
   };
-  const lines = arrows.map(({ from, to, weight, has_head }) => ({
-    mode: has_head ? "lines+markers" : "lines",
-    x: along([from, to], 0),
-    y: along([from, to], 1),
-    line: { color: theme().faint, width: 0.6 + 2 * weight, dash: has_head ? "solid" : "4px,4px" },
-    marker: { color: theme().faint, symbol: "arrow", angleref: "previous", standoff: 7, size: [0, 10], opacity: 1, line: { width: 0 } },
-    hoverinfo: "skip",
-  }));
-  await plot(plotted, [...lines, dots], { height: size[1], margin: { l: 0, r: 0, t: 0, b: 0 }, xaxis: side(0), yaxis: side(1) });
+  const [xaxis, yaxis] = [side(0), side(1)];
+  const whole = [[...xaxis.range], [...yaxis.range]];
+  const toPixels = (ranges, node) => ranges.map(([low, high], axis) => (size[axis] * (places[node][axis] - low)) / (high - low));
+  const line = ({ from, to, weight, has_head }) => {
+    const others = shown.filter((node) => node !== from && node !== to).map((node) => toPixels(whole, node));
+    const points = route(toPixels(whole, from), toPixels(whole, to), others);
+    const [x, y] = whole.map(([low, high], axis) => points.map((point) => low + (point[axis] * (high - low)) / size[axis]));
+    const heads = points.map((_, index) => (index === points.length - 1 ? 10 : 0));
+    return {
+      mode: has_head ? "lines+markers" : "lines",
+      x,
+      y,
+      line: { color: theme().faint, width: 0.6 + 2 * weight, dash: has_head ? "solid" : "4px,4px" },
+      marker: { color: theme().faint, symbol: "arrow", angleref: "previous", standoff: 7, size: heads, opacity: 1, line: { width: 0 } },
+      hoverinfo: "skip",
+    };
+  };
+  await plot(plotted, [...arrows.map(line), dots], { height: size[1], margin: { l: 0, r: 0, t: 0, b: 0 }, xaxis, yaxis });
+  const pixels = (node) => toPixels([plotted.layout.xaxis.range, plotted.layout.yaxis.range], node);
 
   const show = () => {
     const chosen = (chart.focus = picker.value === "" ? null : Number(picker.value));
     const isLit = (arrow) => chosen === null || touches(chosen)(arrow);
     const isNear = (node) => chosen === null || node === chosen || arrows.filter(isLit).some(touches(node));
-    const ranges = [plotted.layout.xaxis.range, plotted.layout.yaxis.range];
-    const pixels = (node) => ranges.map(([low, high], axis) => (size[axis] * (places[node][axis] - low)) / (high - low));
     const nearness = (node) => (node === chosen) + isNear(node);
     const order = shown.toSorted((one, other) => nearness(other) - nearness(one) || degrees[other] - degrees[one]);
     const annotations = fittingLabels(nodes, order, pixels, size).map(({ node, ...label }) => ({
@@ -118,13 +149,18 @@ charts.graph = async (box, chart, isShown) => {
       size: shown.map((node) => (node === chosen ? 18 : 13)),
       opacity: shown.map((node) => (isNear(node) ? 1 : 0.4)),
     });
-    status.textContent = neighbourhood(chart, arrows, chosen);
+    status.textContent = neighbourhood(chart, isShown, chosen);
     return Plotly.react(plotted, plotted.data, { ...plotted.layout, annotations, datarevision: Math.random() });
   };
   picker.addEventListener("change", show);
   plotted.on("plotly_relayout", show);
-  plotted.on("plotly_click", ({ points: [{ pointIndex }] }) => {
-    picker.value = picker.value === String(shown[pointIndex]) ? "" : shown[pointIndex];
+  onTap(plotted, ({ clientX, clientY }) => {
+    const REACH = 24;
+    const { left, bottom } = plotted.getBoundingClientRect();
+    const distance = (node) => Math.hypot(left + pixels(node)[0] - clientX, bottom - pixels(node)[1] - clientY);
+    const [nearest] = shown.filter((node) => distance(node) < REACH).sort((one, other) => distance(one) - distance(other));
+    if (nearest === undefined) return;
+    picker.value = picker.value === String(nearest) ? "" : nearest;
     show();
   });
   await show();

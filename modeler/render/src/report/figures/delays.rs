@@ -11,19 +11,18 @@ use crate::report::{
     scene::Scene,
 };
 
-/// In the order in which a response meets them. Of each one's columns, the first that was measured stands for it.
-const DELAYS: [(&str, &[&str]); 8] = [
-    ("Unread request", &["receive_queue_latency_us"]),
-    ("Service", &["service_time_us"]),
-    ("Send queue", &["tcp_queueing_latency_us"]),
-    ("Server delay, p95", &["server_delay_p95_us"]),
-    ("Peer's window", &["peer_window_latency_us"]),
-    ("Qdisc", &["rate_limit_latency_us"]),
-    (
-        "Network, p50",
-        &["network_delay_p50_us", "rtt_p50_us", "path_rtt_us"],
-    ),
-    ("Client delay, p95", &["client_delay_p95_us"]),
+/// In the order in which a response meets them. Only a joined row can tell the network's part of an RTT from the client's.
+const DELAYS: [(&str, &str); 10] = [
+    ("Unread request", "receive_queue_latency_us"),
+    ("Service", "service_time_us"),
+    ("Send queue", "tcp_queueing_latency_us"),
+    ("Server delay, p95", "server_delay_p95_us"),
+    ("Peer's window", "peer_window_latency_us"),
+    ("Qdisc", "rate_limit_latency_us"),
+    ("Path's RTT", "path_rtt_us"),
+    ("Network, p50", "network_delay_p50_us"),
+    ("Until the ACK, p50", "rtt_p50_us"),
+    ("Client delay, p95", "client_delay_p95_us"),
 ];
 
 pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
@@ -34,18 +33,14 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
         .blobs()
         .map(|(blob, part)| (part.name.clone(), &blob.totals))
         .collect();
-    let is_measured = |(_, columns): &(&str, &[&str])| {
-        columns
-            .iter()
-            .any(|name| !Cells::of(scene.data.table, name).is_all_null())
-    };
+    let is_measured =
+        |(_, column): &(&str, &str)| !Cells::of(scene.data.table, column).is_all_null();
     let delays = || DELAYS.into_iter().filter(is_measured);
     let medians = scene.blobs().filter_map(|(_, part)| {
-        let median = |(_, columns): (&str, &[&str])| {
-            let values = columns
-                .iter()
-                .find_map(|name| scene.values(name, &part.rows));
-            let median = values.map(|values| values.quantile(0.5));
+        let median = |(_, column): (&str, &str)| {
+            let median = scene
+                .values(column, &part.rows)
+                .map(|values| values.quantile(0.5));
             median.filter(|&median| median > 0.0).unwrap_or(f64::NAN)
         };
         Bar::new(&part.name, &part.paint, delays().map(median))
@@ -60,7 +55,7 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
         Figure::with_views(
             "Delay breakdown",
             "The delays on a response's way, from the server through the network to the client. \
-             One that is zero or was not measured has no dot.",
+             The time until the ACK is the network's and the receiver's together. One that is zero or was not measured has no dot.",
             breakdown.map(|chart| (String::new(), chart)),
         ),
         budgets("Time budget", &totals),

@@ -4,7 +4,8 @@ use narrows_data::columns::Kind;
 use narrows_mixture::thin;
 
 use crate::report::{
-    chart::{Chart, Cloud},
+    cases,
+    chart::{Chart, Cloud, Number},
     page::Figure,
     scene::{Part, Scale, Scene},
 };
@@ -79,14 +80,17 @@ fn cloud(scene: &Scene<'_>, part: &Part<'_>, scales: &[Scale<'_>]) -> Cloud {
     let stretch = weigh(&part.rows) / weigh(&rows);
     let values = |scale: &Scale<'_>| {
         let cells = rows.iter().map(|&row| scale.cells.number(row));
-        cells
-            .map(|cell| cell.map_or(f32::NAN, |value| scale.shown(value) as f32))
-            .collect()
+        cells.map(|cell| Number(cell.unwrap_or(f64::NAN))).collect()
     };
+    let ids = cases::ids(scene);
     Cloud {
         name: part.name.clone(),
         paint: part.paint.clone(),
         values: scales.iter().map(values).collect(),
+        ids: rows
+            .iter()
+            .map(|&row| Some(ids?.text(row)?.to_owned()))
+            .collect(),
         weights: rows
             .iter()
             .map(|&row| (stretch * scene.data.weights[row]) as f32)

@@ -1,9 +1,11 @@
 //! Blob shares and metrics over time (thesis, Figure 6.10).
 
+use std::ops::Range;
+
 use narrows_data::{
     format,
     rows::Sorts,
-    table::{self, Value},
+    table::{self, Cells, Value},
 };
 
 use crate::report::{
@@ -56,6 +58,11 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
     };
     let cut: Vec<Vec<Vec<usize>>> = scene.parts.iter().map(|part| by_step(&part.rows)).collect();
     let seconds = step as f64 / 1e6;
+    let spans = recorded_spans(scene, times);
+    let mut x = Axis::clock(origin);
+    if let [_, (after, _)] = spans[..] {
+        x = x.marked(after.saturating_sub(origin) as f64 / 1e6, "After");
+    }
     let chart = |y: Axis, mark: Mark, values: &[Vec<f64>]| {
         let series = scene.parts.iter().zip(values).map(|(part, values)| {
             let middles = (0..steps).map(|index| (index as f64 + 0.5) * seconds);
@@ -68,7 +75,7 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
         });
         let series = series.filter(|series| !series.is_empty()).collect();
         Chart::Xy {
-            x: Axis::clock(origin),
+            x: x.clone(),
             y,
             series,
         }
@@ -80,14 +87,28 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
 
     let weights = &scene.data.weights;
     let noun = format::sentence(scene.noun());
-    let rates = each(&|rows| rows.iter().map(|&row| weights[row]).sum::<f64>() / seconds);
+    let counts = each(&|rows| rows.iter().map(|&row| weights[row]).sum());
+    let rate = |(index, count): (i64, &f64)| {
+        let from = origin + index * step;
+        let recorded = overlap_us(&spans, (from, from.saturating_add(step)));
+        if 2 * recorded >= step {
+            1e6 * count / recorded as f64
+        } else {
+            f64::NAN
+        }
+    };
+    let rates = Vec::from_iter(
+        counts
+            .iter()
+            .map(|counts| (0..).zip(counts).map(rate).collect()),
+    );
     let mut views = vec![
         (
             noun.clone(),
             chart(
                 Axis::share(&format!("Share of {}", scene.noun())),
                 Mark::Stack,
-                &shares(&rates),
+                &shares(&counts),
             ),
         ),
         (
@@ -119,7 +140,7 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
         .map(|scale| {
             let median = |rows: &[usize]| {
                 let values = scene.values(scale.name, rows);
-                values.map_or(f64::NAN, |values| scale.shown(values.quantile(0.5)))
+                values.map_or(f64::NAN, |values| values.quantile(0.5))
             };
             (
                 format::title(scale.name),
@@ -130,7 +151,9 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
     vec![
         Figure::with_views(
             "Blobs over time",
-            &format!("By when each row began, in steps of {length:#}."),
+            &format!(
+                "By when each row began, in steps of {length:#}. A rate is over the part of its step that was recorded, if that is at least half."
+            ),
             views,
         ),
         Figure::with_views(
@@ -139,6 +162,30 @@ pub fn figures(scene: &Scene<'_>) -> Vec<Figure> {
             medians,
         ),
     ]
+}
+
+/// From the first row's time to the last's. A comparison has one for each side.
+fn recorded_spans(scene: &Scene<'_>, times: Cells<'_>) -> Vec<(i64, i64)> {
+    let (rows, cut) = (times.len(), scene.earlier_rows.unwrap_or_default());
+    let span = |rows: Range<usize>| {
+        let times = rows.filter_map(|row| times.int(row));
+        times.clone().min().zip(times.max())
+    };
+    [0..cut, cut..rows].into_iter().filter_map(span).collect()
+}
+
+/// How much of a step lies within one span or two.
+fn overlap_us(spans: &[(i64, i64)], step: (i64, i64)) -> i64 {
+    let common = |one: (i64, i64), other: (i64, i64)| (one.0.max(other.0), one.1.min(other.1));
+    let length = |span: (i64, i64)| {
+        let (from, until) = common(span, step);
+        until.saturating_sub(from).max(0)
+    };
+    let twice = match *spans {
+        [one, other] => length(common(one, other)),
+        _ => 0,
+    };
+    spans.iter().copied().map(length).sum::<i64>() - twice
 }
 
 /// Each part's share of each step.
