@@ -21,7 +21,7 @@ def on_spark():
         SPARK_HOME=os.path.dirname(pyspark.__file__),
         SPARK_LOCAL_IP="127.0.0.1",
         SPARK_LOCAL_HOSTNAME="localhost",
-        SPARK_SCALA_VERSION="2.13",
+        SPARK_SCALA_VERSION="2.12" if pyspark.__version__.startswith("3.") else "2.13",
     )
     # A master, and two executors that are processes of their own with a core each.
     session = (

@@ -107,6 +107,9 @@ fn check(dialect: &str, python: &Path) {
     folder.run("model old.csv -o own");
     folder.run("label new.csv -m own -o own-labels");
     folder.run("export new.csv --partition-by host -o own's");
+    // Rows that have a `blob` already get a new one in its place.
+    folder.run("model own/labels.parquet -o again");
+    folder.run("label own-labels/labels.parquet -m again -o again-labels");
 
     let [lake, own_lake] = ["lake", "own's"].map(|name| folder.path(name).display().to_string());
     let queries = [
@@ -114,6 +117,13 @@ fn check(dialect: &str, python: &Path) {
         ("label", format!("label --parquet {lake} -m m")),
         ("summary", format!("summary --parquet {lake} -m m")),
         ("own", format!("label --parquet {own_lake} -m own")),
+        (
+            "again",
+            format!(
+                "label --parquet {} -m again",
+                folder.path("own-labels/labels.parquet").display()
+            ),
+        ),
     ];
     for (name, options) in &queries {
         let query = folder.run(&format!("sql {options} --dialect {dialect}"));
@@ -146,6 +156,13 @@ fn check(dialect: &str, python: &Path) {
         &folder,
         "own-labels/labels.parquet",
         "own.out.parquet",
+        ["host", "start"],
+    );
+
+    assert_same_labels(
+        &folder,
+        "again-labels/labels.parquet",
+        "again.out.parquet",
         ["host", "start"],
     );
 
@@ -189,4 +206,11 @@ fn duckdb_samples_labels_and_summarises_as_narrows_does() {
 #[ignore = "slow, and needs Java 17 and a 450 MB download: run with --ignored"]
 fn spark_samples_labels_and_summarises_as_narrows_does() {
     python("pyspark", "4.3.0").inspect(|python| check("spark", python));
+}
+
+#[test]
+#[ignore = "slow, and needs Java 17 and a 350 MB download: run with --ignored"]
+fn the_oldest_engines_do_too() {
+    python("duckdb", "1.3.0").inspect(|python| check("duckdb", python));
+    python("pyspark", "3.5.0").inspect(|python| check("spark", python));
 }

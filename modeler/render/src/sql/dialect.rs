@@ -82,14 +82,28 @@ impl Dialect {
         }
     }
 
-    /// Every column but these.
+    /// Every column, less these where the engine can say so. Spark can only from 4.0.
     pub fn all_but(self, columns: &[&str]) -> String {
-        let word = if self == Self::Spark {
-            "EXCEPT"
-        } else {
-            "EXCLUDE"
-        };
-        format!("* {word} ({})", columns.join(", "))
+        match self {
+            Self::Spark => "*".to_owned(),
+            Self::Duckdb => format!("* EXCLUDE ({})", columns.join(", ")),
+        }
+    }
+
+    /// Selects the source's `columns`, so that [`Self::source_columns`] can give them back.
+    pub fn carried(self, columns: &str) -> String {
+        match self {
+            Self::Spark => format!("{columns}, struct({columns}) AS narrows_row"),
+            Self::Duckdb => columns.to_owned(),
+        }
+    }
+
+    /// The carried columns, in a step that also has those in `working`.
+    pub fn source_columns(self, working: &[&str]) -> String {
+        match self {
+            Self::Spark => "narrows_row.*".to_owned(),
+            Self::Duckdb => self.all_but(working),
+        }
     }
 
     /// Nested arrays of doubles, from JSON: far quicker to parse than as many literals.

@@ -194,7 +194,6 @@ fn steps(source: &Source<'_>, model: &Model) -> String {
         "narrows_fits",
         "narrows_scores",
     ];
-    let has_labels = source.columns.iter().any(|name| name == "blob");
     format!(
         "WITH mixtures AS (
 {table}
@@ -219,11 +218,7 @@ fn steps(source: &Source<'_>, model: &Model) -> String {
   FROM scored
 )",
         table = table.collect::<Vec<_>>().join("\n  UNION ALL\n"),
-        columns = if has_labels {
-            dialect.all_but(&["blob"])
-        } else {
-            "*".to_owned()
-        },
+        columns = dialect.carried(&source.without("blob")),
         sort = source.sort(),
         relation = source.relation,
         coordinates = axes.iter().enumerate().map(coordinate).collect::<String>(),
@@ -241,7 +236,7 @@ fn steps(source: &Source<'_>, model: &Model) -> String {
             &dialect.map("b", "c", &pair.replace("narrows_x", "narrows_z"))
         ),
         scores = dialect.map("narrows_fits", "b", &score),
-        kept = dialect.all_but(&working),
+        kept = dialect.source_columns(&working),
         nearest = dialect.least(&dialect.map("flatten(narrows_fits)", "c", &distance)),
         best = dialect.best("narrows_ids", "narrows_scores"),
     )

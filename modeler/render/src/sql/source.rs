@@ -19,6 +19,18 @@ impl Source<'_> {
         self.columns.is_empty() || self.columns.iter().any(|own| own == column)
     }
 
+    /// Every column, less one that it may be known to have.
+    pub fn without(&self, column: &str) -> String {
+        match self.dialect {
+            _ if self.columns.iter().all(|own| own != column) => "*".to_owned(),
+            Dialect::Duckdb => self.dialect.all_but(&[column]),
+            Dialect::Spark => {
+                let others = self.columns.iter().filter(|own| *own != column);
+                Vec::from_iter(others.map(|own| self.dialect.column(own))).join(", ")
+            }
+        }
+    }
+
     /// Null if the table lacks it.
     pub fn text(&self, column: &str) -> String {
         let name = if self.has(column) {
