@@ -34,6 +34,11 @@ impl Cgroups {
         })
     }
 
+    /// Whether only a part of the host's tree is mounted, as in a container. The true root alone has no `cgroup.type`.
+    pub fn is_partial(&self) -> bool {
+        self.mount.join("cgroup.type").exists()
+    }
+
     /// The folders of the cgroups that the user named, or of the root. One that is
     /// below another is left out, or each of its packets would be seen twice.
     pub fn resolve(&self, named: &[PathBuf]) -> Result<Vec<PathBuf>> {

@@ -33,6 +33,9 @@ pub fn preflight(named: &[PathBuf]) -> Result<Preflight> {
     privileges()?;
     let types = btf()?;
     let (cgroups, watched) = cgroup2(named)?;
+    if let Some(warning) = narrow_view(&cgroups, named) {
+        log::warn!("{warning}");
+    }
     Ok(Preflight {
         types,
         cgroups,
@@ -43,7 +46,7 @@ pub fn preflight(named: &[PathBuf]) -> Result<Preflight> {
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
-    /// `ok`, `fail` or `note`.
+    /// `ok`, `fail`, `warn` or `note`.
     result: &'static str,
     finding: String,
 }
@@ -69,10 +72,12 @@ pub fn report(options: &DoctorOptions) -> Result<()> {
         "privileges",
         privileged.map(|()| "may load and attach BPF programs".to_owned()),
     );
-    note(
-        "cgroup2",
-        cgroup2(&options.cgroups).map(|(_, watched)| cgroups::list(&watched)),
-    );
+    let tree = cgroup2(&options.cgroups);
+    let warning = tree
+        .as_ref()
+        .ok()
+        .and_then(|(cgroups, _)| narrow_view(cgroups, &options.cgroups));
+    note("cgroup2", tree.map(|(_, watched)| cgroups::list(&watched)));
     let mut missing = Vec::new();
     match btf() {
         Err(error) => note("BTF", Err(error)),
@@ -85,6 +90,11 @@ pub fn report(options: &DoctorOptions) -> Result<()> {
             }
         }
     }
+    checks.extend(warning.map(|finding| Check {
+        name: "scope",
+        result: "warn",
+        finding,
+    }));
     checks.extend(missing.iter().map(|hook| Check {
         name: "hook",
         result: "note",
@@ -92,7 +102,7 @@ pub fn report(options: &DoctorOptions) -> Result<()> {
     }));
     let is_ok = checks.iter().all(|check| check.result != "fail");
     let line = |check: &Check| {
-        let result = check.result.replace("fail", "FAIL");
+        let result = check.result.replace("fail", "FAIL").replace("warn", "WARN");
         format!("{result:<6}{:<11}{}\n", check.name, check.finding)
     };
     // A reader that has gone away changes nothing about the verdict.
@@ -165,4 +175,15 @@ fn cgroup2(named: &[PathBuf]) -> Result<(Cgroups, Vec<PathBuf>)> {
     })?;
     let watched = cgroups.resolve(named)?;
     Ok((cgroups, watched))
+}
+
+/// With no cgroup named, the user expects the whole host.
+fn narrow_view(cgroups: &Cgroups, named: &[PathBuf]) -> Option<String> {
+    (named.is_empty() && cgroups.is_partial()).then(|| {
+        format!(
+            "{0} is one cgroup and not the host's tree, so only this container's own RPCs would be recorded: \
+             mount the host's, as with -v /sys/fs/cgroup:{0}:ro",
+            cgroups.mount.display()
+        )
+    })
 }

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //!                                       ┌─ store ─ .rpcs, .digests, .trace
-//! probe ─ filter ─ assembler ─ records ─┼─ metrics ─ /metrics
+//! probe ─ filter ─ assembler ─ records ─┼─ metrics ─ /metrics, otlp
 //! └───────────── source ─────────────┘  └─ top
 //! ```
 
@@ -15,6 +15,7 @@ mod doctor;
 mod filter;
 mod host;
 mod metrics;
+mod otlp;
 mod output;
 mod owners;
 mod privileges;

@@ -19,6 +19,7 @@ use crate::{
     clock::{self, Steps},
     host,
     metrics::{self, Metrics},
+    otlp::{Exporter, Settings},
     privileges,
     runtime::Stop,
     source::{Sink, Source},
@@ -52,6 +53,7 @@ pub async fn run(options: &RunOptions) -> Result<()> {
 struct Outputs {
     store: Store,
     metrics: Option<Metrics>,
+    otlp: Option<Exporter>,
 }
 
 impl Sink for Outputs {
@@ -69,6 +71,9 @@ impl Sink for Outputs {
     fn whole_rows(&mut self, records: &[Record]) {
         if let Some(metrics) = &self.metrics {
             metrics.count_whole(records);
+        }
+        if let Some(otlp) = &mut self.otlp {
+            otlp.offer(records);
         }
         self.store.digest(records);
     }
@@ -98,6 +103,13 @@ impl Recorder {
         if let Some((key, _)) = options.labels.iter().find(is_taken) {
             bail!("--inspect fills the column `{key}`: give that label another name");
         }
+        let otlp = options
+            .otlp
+            .otlp
+            .as_deref()
+            .map(Settings::read)
+            .transpose()?
+            .flatten();
         let mut source = Source::load(&options.watch)?;
         let listener = options.metrics.listen.map(metrics::bind).transpose()?;
         let origin = origin(options)?;
@@ -105,11 +117,18 @@ impl Recorder {
         source.attach()?;
         // Capabilities belong to a thread, so this comes before any other starts.
         privileges::shed(Some(&options.out))?;
+        let metrics =
+            (listener.is_some() || otlp.is_some()).then(|| Metrics::new(&options.metrics));
+        if let Some((metrics, listener)) = metrics.as_ref().zip(listener) {
+            metrics.serve(listener)?;
+        }
+        let export = |(settings, metrics): (Settings, Metrics)| {
+            Exporter::start(settings, options.otlp.otlp_slow, &origin, metrics)
+        };
         let outputs = Outputs {
+            otlp: otlp.zip(metrics.clone()).map(export).transpose()?,
             store: Store::start(folder, origin, &options.files, options.watch.inspect)?,
-            metrics: listener
-                .map(|listener| Metrics::serve(listener, &options.metrics))
-                .transpose()?,
+            metrics,
         };
         let recorder = Self {
             source,
@@ -130,6 +149,9 @@ impl Recorder {
             self.outputs.store.clock_stepped(step)?;
         }
         self.outputs.store.tick()?;
+        if let Some(otlp) = &mut self.outputs.otlp {
+            otlp.tick();
+        }
         self.publish()?;
         let now = clock::now();
         if now - self.host_recorded_at >= HOST_RECORD_EVERY {
@@ -145,6 +167,9 @@ impl Recorder {
         let mut status = self.source.status()?;
         status.clock_steps = self.steps.count();
         self.outputs.store.report(&mut status);
+        status
+            .unsent
+            .extend(self.outputs.otlp.iter().flat_map(Exporter::losses));
         Ok(status)
     }
 
@@ -174,6 +199,10 @@ impl Recorder {
         self.outputs.store.flush()?;
         self.record_host(&self.status()?)?;
         let closed = self.outputs.store.close();
+        self.publish()?;
+        if let Some(otlp) = &mut self.outputs.otlp {
+            otlp.close();
+        }
         let status = self.status()?;
         self.log_losses(&status);
         info!(

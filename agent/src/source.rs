@@ -100,7 +100,11 @@ impl Source {
             info!("{hook}");
         }
         types.release();
-        let containers = Containers::new(&options.kubelet_logs, &options.docker_root);
+        let containers = Containers::new(
+            &options.kubelet_logs,
+            &options.docker_root,
+            &options.podman_root,
+        );
         Ok(Self {
             probe,
             watched,

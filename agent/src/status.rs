@@ -20,6 +20,12 @@ impl Loss {
     pub const UNPARSED: Self = Self::new("packets", "unparsed", "whose TCP header was not found");
     pub const TABLE_FULL: Self = Self::new("connections", "table_full", "to a full table (raise --max-connections)");
 
+    pub const SPANS_QUEUE_FULL: Self = Self::new("spans", "queue_full", "to a full queue (raise --otlp-slow or OTEL_BSP_MAX_QUEUE_SIZE)");
+
+    pub const fn at_collector(what: &'static str) -> Self {
+        Self::new(what, "collector", "that the collector did not take")
+    }
+
     pub const fn on_disk(what: &'static str) -> Self {
         Self::new(what, "disk_unavailable", "that the disk could not take")
     }
@@ -46,16 +52,26 @@ pub struct Status {
     /// Why files are not being written.
     pub disk_trouble: Option<String>,
     pub losses: Vec<(Loss, u64)>,
+    /// With `--otlp`. The files lack nothing for these.
+    pub unsent: Vec<(Loss, u64)>,
 }
 
 impl Status {
     pub fn lost(&self) -> u64 {
-        self.losses.iter().map(|(_, count)| count).sum()
+        self.losses
+            .iter()
+            .chain(&self.unsent)
+            .map(|(_, count)| count)
+            .sum()
     }
 
     /// One phrase for each loss that has happened.
     pub fn loss_phrases(&self) -> impl Iterator<Item = String> {
-        let happened = self.losses.iter().filter(|(_, count)| *count > 0);
+        let happened = self
+            .losses
+            .iter()
+            .chain(&self.unsent)
+            .filter(|(_, count)| *count > 0);
         happened.map(|(loss, count)| format!("lost {count} {} {}", loss.what, loss.explanation))
     }
 

@@ -130,3 +130,50 @@ fn a_bad_setting_is_named_with_its_file_and_cause() {
         );
     }
 }
+
+#[test]
+fn a_wrong_opentelemetry_setting_is_named_and_no_secret_is_repeated() {
+    for (url, name, value, words) in [
+        (
+            "localhost:4318",
+            "OTEL_SERVICE_NAME",
+            "",
+            "--otlp must be a URL",
+        ),
+        (
+            "http://me:hunter2@localhost",
+            "OTEL_SERVICE_NAME",
+            "",
+            "holds a login",
+        ),
+        (
+            "",
+            "OTEL_EXPORTER_OTLP_PROTOCOL",
+            "grpc",
+            "only http/protobuf and http/json",
+        ),
+        (
+            "",
+            "OTEL_EXPORTER_OTLP_HEADERS",
+            "hunter2",
+            "OTEL_EXPORTER_OTLP_HEADERS must be a list",
+        ),
+        (
+            "",
+            "OTEL_BSP_SCHEDULE_DELAY",
+            "5s",
+            "OTEL_BSP_SCHEDULE_DELAY must be a whole number",
+        ),
+        (
+            "",
+            "OTEL_EXPORTER_OTLP_CERTIFICATE",
+            "/dev/null",
+            "cannot use /dev/null",
+        ),
+    ] {
+        // `--rings 3` would be refused next, so nothing is ever loaded or sent.
+        let mut run = agent(&["run", "--out=unused", "--rings=3", &format!("--otlp={url}")]);
+        let said = String::from_utf8(run.env(name, value).output().unwrap().stderr).unwrap();
+        assert!(said.contains(words) && !said.contains("hunter2"), "{said}");
+    }
+}

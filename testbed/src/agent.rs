@@ -1,7 +1,7 @@
 //! The real agent, watching one of a lab's cgroups.
 
 use std::{
-    fs,
+    env, fs,
     io::{self, BufRead, BufReader},
     path::Path,
     process::{Child, ChildStderr, Command, Stdio},
@@ -25,10 +25,13 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Returns once the probe is attached.
+    /// Returns once the probe is attached. `NARROWS_AGENT` may name another build of it.
     pub fn start(lab: &Lab, watched: &Cgroup, out: &Path, options: &[&str]) -> Result<Self> {
-        let program = lab.tool(programs::sibling("narrows-agent")?);
-        Self::start_as(program, watched, out, options)
+        let program = match env::var_os("NARROWS_AGENT") {
+            Some(path) => path.into(),
+            None => programs::sibling("narrows-agent")?,
+        };
+        Self::start_as(lab.tool(program), watched, out, options)
     }
 
     /// The same for a `command` that is an agent's program, or a wrapper that executes one.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::{packages, shell};
+use crate::{package, packages, shell};
 
 pub fn run(options: &[&str]) -> Result<()> {
     let is_elsewhere = |option: &&str| {
@@ -31,7 +31,16 @@ pub fn run(options: &[&str]) -> Result<()> {
     }
     shell::build_workspace()?;
     let testbed = shell::built("narrows-testbed");
-    let mut testbed = if makes_namespaces {
+    let mut testbed = if makes_namespaces && options.contains(&"--flood") {
+        // What the budget buys depends on the build, so this is the one that operators run.
+        let mut env = shell::as_root("env");
+        env.arg(format!(
+            "NARROWS_AGENT={}",
+            package::AGENT.build()?.display()
+        ))
+        .arg(testbed);
+        env
+    } else if makes_namespaces {
         shell::as_root(testbed)
     } else {
         Command::new(testbed)

@@ -1,4 +1,4 @@
-//! `cargo xtask package`: a static agent, as a tarball and a .deb, in `target/package`.
+//! `cargo xtask package`: the agent and the modeler, each static, as a tarball and a .deb in `target/package`.
 
 use std::{
     env,
@@ -16,46 +16,63 @@ use crate::{packages, shell};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// From the checkout, to their places on a host.
+pub struct Package {
+    /// Its own, and its one program's.
+    name: &'static str,
+    cargo_package: &'static str,
+    /// This and the scripts are in `deploy/debian`.
+    control: &'static str,
+    scripts: &'static [&'static str],
+    /// From the checkout, to their places on a host.
+    files: &'static [(&'static str, &'static str)],
+    /// The pages of `docs` that it carries.
+    pages: &'static [&'static str],
+}
+
 #[rustfmt::skip]
-const FILES: [(&str, &str); 8] = [
-    ("deploy/agent.toml", "etc/narrows/agent.toml"),
-    ("deploy/narrows-agent.service", "usr/lib/systemd/system/narrows-agent.service"),
-    ("deploy/sysusers.conf", "usr/lib/sysusers.d/narrows-agent.conf"),
-    ("deploy/alerts.yml", "usr/share/narrows/alerts.yml"),
-    ("deploy/dashboard.json", "usr/share/narrows/dashboard.json"),
-    ("deploy/debian/copyright", "usr/share/doc/narrows-agent/copyright"),
-    ("docs/operating.md", "usr/share/doc/narrows-agent/operating.md"),
-    ("docs/recording.md", "usr/share/doc/narrows-agent/recording.md"),
-];
+pub const AGENT: Package = Package {
+    name: "narrows-agent",
+    cargo_package: "narrows-agent",
+    control: "control",
+    scripts: &["postinst", "prerm", "postrm"],
+    files: &[
+        ("deploy/agent.toml", "etc/narrows/agent.toml"),
+        ("deploy/narrows-agent.service", "usr/lib/systemd/system/narrows-agent.service"),
+        ("deploy/sysusers.conf", "usr/lib/sysusers.d/narrows-agent.conf"),
+        ("deploy/alerts.yml", "usr/share/narrows/alerts.yml"),
+        ("deploy/dashboard.json", "usr/share/narrows/dashboard.json"),
+    ],
+    pages: &["operating", "recording", "sampling", "inspecting", "opentelemetry"],
+};
 
-const COMPLETIONS: [(&str, &str); 3] = [
-    (
-        "bash",
-        "usr/share/bash-completion/completions/narrows-agent",
-    ),
-    ("zsh", "usr/share/zsh/vendor-completions/_narrows-agent"),
-    (
-        "fish",
-        "usr/share/fish/vendor_completions.d/narrows-agent.fish",
-    ),
-];
+#[rustfmt::skip]
+pub const MODELER: Package = Package {
+    name: "narrows",
+    cargo_package: "narrows-modeler",
+    control: "modeler-control",
+    scripts: &[],
+    files: &[],
+    pages: &["modeling", "report", "services", "causes", "constraints", "columns", "latency", "whatif", "scale", "causal", "traffic"],
+};
 
-/// With `test`, the .deb is then installed in a throwaway root, and records.
-pub fn run(test: bool) -> Result<()> {
+/// With `test`, the .debs are then installed in a throwaway root, and record and model.
+pub fn run(wanted: &[Package], test: bool) -> Result<()> {
     packages::install_missing(&[("dpkg-deb", "dpkg"), ("gzip", "gzip"), ("tar", "tar")])?;
-    let agent = static_agent()?;
+    let programs: Vec<PathBuf> = wanted.iter().map(Package::build).collect::<Result<_>>()?;
     let out = shell::target_dir().join("package");
     if out.exists() {
         fs::remove_dir_all(&out)?;
     }
-    let name = format!("narrows-agent-{VERSION}-{}-linux", env::consts::ARCH);
-    let root = out.join(&name);
-    stage(&agent, &root)?;
-    // The Containerfile takes this copy.
-    fs::copy(&agent, out.join("narrows-agent"))?;
-    let made = [tarball(&out, &name)?, deb(&root, &out)?];
-    fs::remove_dir_all(&root)?;
+    let mut made = Vec::new();
+    for (package, program) in wanted.iter().zip(&programs) {
+        let name = format!("{}-{VERSION}-{}-linux", package.name, env::consts::ARCH);
+        let root = out.join(&name);
+        stage(package, program, &root)?;
+        // The Containerfile takes this copy.
+        fs::copy(program, out.join(package.name))?;
+        made.extend([tarball(&out, &name)?, deb(package, &root, &out)?]);
+        fs::remove_dir_all(&root)?;
+    }
 
     let mut sums = String::new();
     for path in &made {
@@ -79,17 +96,21 @@ pub fn run(test: bool) -> Result<()> {
     Ok(())
 }
 
-/// Only the last step differs from a release build, so the two share their dependencies.
-pub fn static_agent() -> Result<PathBuf> {
-    let mut cargo = shell::cargo(&[
-        "rustc",
-        "--locked",
-        "--release",
-        "--package",
-        "narrows-agent",
-    ]);
-    shell::run(cargo.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]))?;
-    Ok(shell::target_dir().join("release/narrows-agent"))
+impl Package {
+    /// Only the last step differs from a release build, so the two share their dependencies.
+    pub fn build(&self) -> Result<PathBuf> {
+        let mut cargo = shell::cargo(&[
+            "rustc",
+            "--locked",
+            "--release",
+            "--package",
+            self.cargo_package,
+            "--bin",
+            self.name,
+        ]);
+        shell::run(cargo.args(["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]))?;
+        Ok(shell::target_dir().join("release").join(self.name))
+    }
 }
 
 /// Runs the live tests under `module`, which are otherwise ignored, as root.
@@ -110,18 +131,36 @@ pub fn run_live_tests(module: &str, variables: &[(&str, &OsStr)]) -> Result<()> 
 }
 
 /// Lays out under `root` what a host gets.
-fn stage(agent: &Path, root: &Path) -> Result<()> {
-    put(&root.join("usr/bin/narrows-agent"), fs::read(agent)?, 0o755)?;
-    for (from, to) in FILES {
+fn stage(package: &Package, program: &Path, root: &Path) -> Result<()> {
+    let (name, share) = (package.name, root.join("usr/share"));
+    put(&root.join("usr/bin").join(name), fs::read(program)?, 0o755)?;
+    for (from, to) in package.files {
         put(&root.join(to), checked_in(from)?, 0o644)?;
     }
-    for (name, to) in COMPLETIONS {
-        let script = shell::output(Command::new(agent).args(["completions", name]))?;
-        put(&root.join(to), script, 0o644)?;
+    let docs = share.join("doc").join(name);
+    put(
+        &docs.join("copyright"),
+        checked_in("deploy/debian/copyright")?,
+        0o644,
+    )?;
+    for page in package.pages {
+        put(
+            &docs.join(format!("{page}.md")),
+            checked_in(&format!("docs/{page}.md"))?,
+            0o644,
+        )?;
     }
-    let manual = root.join("usr/share/man/man1");
+    for (of_shell, to) in [
+        ("bash", format!("bash-completion/completions/{name}")),
+        ("zsh", format!("zsh/vendor-completions/_{name}")),
+        ("fish", format!("fish/vendor_completions.d/{name}.fish")),
+    ] {
+        let script = shell::output(Command::new(program).args(["completions", of_shell]))?;
+        put(&share.join(to), script, 0o644)?;
+    }
+    let manual = share.join("man/man1");
     fs::create_dir_all(&manual)?;
-    shell::run(Command::new(agent).arg("man").arg(&manual))?;
+    shell::run(Command::new(program).arg("man").arg(&manual))?;
     shell::run(
         Command::new("gzip")
             .args(["-9", "--no-name", "--recursive"])
@@ -149,21 +188,24 @@ fn tarball(out: &Path, name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn deb(root: &Path, out: &Path) -> Result<PathBuf> {
+fn deb(package: &Package, root: &Path, out: &Path) -> Result<PathBuf> {
     let architecture = shell::output(Command::new("dpkg").arg("--print-architecture"))?;
     let usage = shell::output(Command::new("du").arg("-sk").arg(root))?;
-    let control = checked_in("deploy/debian/control")?
+    let control = checked_in(&format!("deploy/debian/{}", package.control))?
         .replace("@VERSION@", VERSION)
         .replace("@ARCHITECTURE@", architecture.trim())
         .replace("@KIB@", usage.split('\t').next().unwrap_or_default());
     let folder = root.join("DEBIAN");
     put(&folder.join("control"), control, 0o644)?;
-    put(
-        &folder.join("conffiles"),
-        format!("/{}\n", FILES[0].1),
-        0o644,
-    )?;
-    for script in ["postinst", "prerm", "postrm"] {
+    let settings = package
+        .files
+        .iter()
+        .filter(|(_, to)| to.starts_with("etc/"));
+    let settings: String = settings.map(|(_, to)| format!("/{to}\n")).collect();
+    if !settings.is_empty() {
+        put(&folder.join("conffiles"), settings, 0o644)?;
+    }
+    for script in package.scripts {
         put(
             &folder.join(script),
             checked_in(&format!("deploy/debian/{script}"))?,
@@ -172,7 +214,8 @@ fn deb(root: &Path, out: &Path) -> Result<PathBuf> {
     }
     fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
     let path = out.join(format!(
-        "narrows-agent_{VERSION}_{}.deb",
+        "{}_{VERSION}_{}.deb",
+        package.name,
         architecture.trim()
     ));
     let mut build = Command::new("dpkg-deb");

@@ -22,7 +22,7 @@ pub fn run(options: &[&str]) -> Result<()> {
         ]
         .concat(),
     )?;
-    let agent = package::static_agent()?;
+    let agent = package::AGENT.build()?;
     let minutes = minutes.to_string();
     package::run_live_tests(
         "as_root::soak::",

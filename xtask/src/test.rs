@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{package, packages, shell, vm};
+use crate::{package, packages, receivers, shell, vm};
 
 /// The tests in this module load the probe and make network namespaces.
 const LIVE_MODULE: &str = "as_root::";
@@ -14,6 +14,7 @@ pub fn run(all: bool) -> Result<()> {
         packages::install_missing(
             &[packages::TESTBED, packages::EXPERIMENTS, packages::TESTS].concat(),
         )?;
+        receivers::install()?;
     }
     shell::build_workspace()?;
     // Every command names the whole workspace, so that cargo builds each dependency once.
@@ -30,8 +31,9 @@ pub fn run(all: bool) -> Result<()> {
     // Live tests time real traffic, so they take turns.
     shell::run(live.args(["--test", "live", "--", "--test-threads=1"]))?;
     if all {
-        package::run(true)?;
+        package::run(&[package::AGENT, package::MODELER], true)?;
         vm::run(&[])?;
+        vm::run(&["in_containers::"])?;
         packages::install_missing(&[("java", "default-jre-headless")])?;
         shell::run(test().args(["--test", "cli", "--", "--ignored"]))?;
     }

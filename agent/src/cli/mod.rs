@@ -52,6 +52,7 @@ pub enum Command {
   sudo narrows-agent run --out records --port 5432 --trace --duration 1m
   sudo narrows-agent run --out records --port 50051 --inspect names
   sudo narrows-agent run --out records --digest --max-disk 5GB --listen 127.0.0.1:9464
+  sudo narrows-agent run --out records --otlp http://localhost:4318
   sudo narrows-agent run --config /etc/narrows/agent.toml")]
     Run(Box<RunOptions>),
     /// Show live what RPCs are waiting for, by process and peer
@@ -115,6 +116,9 @@ pub struct RunOptions {
 
     #[command(flatten)]
     pub metrics: MetricsOptions,
+
+    #[command(flatten)]
+    pub otlp: OtlpOptions,
 }
 
 #[derive(Args)]
@@ -184,6 +188,14 @@ pub struct WatchOptions {
     /// Docker's data folder, which gives container names
     #[arg(long, value_name = "DIR", default_value = "/var/lib/docker")]
     pub docker_root: PathBuf,
+
+    /// Podman's storage folder, which gives container names
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/var/lib/containers/storage"
+    )]
+    pub podman_root: PathBuf,
 }
 
 #[derive(Args)]
@@ -240,6 +252,19 @@ pub struct MetricsOptions {
     /// Drop a service's series once it has been silent this long
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = period)]
     pub series_expiry: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "OpenTelemetry")]
+pub struct OtlpOptions {
+    /// Send the metrics, and spans of slow or failed RPCs, over OTLP/HTTP, as to http://localhost:4318.
+    /// With no URL, the OTEL_* variables say where [default: off]
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "")]
+    pub otlp: Option<String>,
+
+    /// An RPC that took this long is sent as a span
+    #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = duration)]
+    pub otlp_slow: Duration,
 }
 
 #[derive(Args)]

@@ -4,12 +4,7 @@ use std::fmt::Write;
 
 use narrows_telemetry::text::is_unprintable;
 
-#[derive(Clone, Copy)]
-pub enum Type {
-    Counter,
-    Gauge,
-    Histogram,
-}
+use super::page::{Histogram, Page, Series, Type};
 
 #[derive(Default)]
 pub struct Exposition {
@@ -17,19 +12,41 @@ pub struct Exposition {
     family: String,
 }
 
-impl Exposition {
-    /// Starts a family, to which the samples that follow belong.
-    pub fn family(&mut self, name: &str, kind: Type, help: &str) {
+impl Page for Exposition {
+    fn family(&mut self, name: &str, kind: Type, help: &str) {
         let kind = ["counter", "gauge", "histogram"][kind as usize];
         writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
         name.clone_into(&mut self.family);
     }
 
-    /// A label with no value is the same to Prometheus as none, and is left out.
-    pub fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: f64) {
+    fn number(&mut self, series: Series<'_>, value: f64) {
+        self.sample("", series.labels(), value);
+    }
+
+    fn histogram(&mut self, series: Series<'_>, histogram: &Histogram<'_>) {
+        let bounds = histogram.upper_bounds.iter().map(f64::to_string);
+        let mut so_far = 0;
+        for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(histogram.counts) {
+            so_far += count;
+            let mut labels = Vec::from_iter(series.labels());
+            labels.push(("le", &bound));
+            self.sample("_bucket", labels, so_far as f64);
+        }
+        self.sample("_sum", series.labels(), histogram.sum);
+        self.sample("_count", series.labels(), so_far as f64);
+    }
+}
+
+impl Exposition {
+    fn sample<'a>(
+        &mut self,
+        suffix: &str,
+        labels: impl IntoIterator<Item = (&'a str, &'a str)>,
+        value: f64,
+    ) {
         self.text.extend([&self.family, suffix]);
         let mut separator = '{';
-        for (name, text) in labels.iter().filter(|(_, text)| !text.is_empty()) {
+        for (name, text) in labels {
             write!(self.text, "{separator}{name}=\"").ok();
             for letter in text.chars() {
                 match letter {
@@ -63,7 +80,7 @@ mod tests {
     #[test]
     fn an_escape_sequence_in_a_name_is_spelled_out() {
         let mut page = Exposition::default();
-        page.sample("up", &[("service", "a\x1b[2J\r\n")], 1.0);
+        page.sample("up", [("service", "a\x1b[2J\r\n")], 1.0);
         assert_eq!(
             String::from(page),
             r#"up{service="a\\u{1b}[2J\\r\n"} 1"#.to_owned() + "\n"

@@ -1,7 +1,8 @@
-//! `--listen`: `/metrics` for Prometheus, and `/healthz`.
+//! The figures behind `/metrics`, `/healthz` and `--otlp`.
 
 mod exposition;
 mod http;
+pub mod page;
 mod services;
 
 use std::{
@@ -16,8 +17,9 @@ use hyper::StatusCode;
 use narrows_telemetry::{assembler::Waiting, record::Record, text::printable};
 
 use self::{
-    exposition::{Exposition, Type},
+    exposition::Exposition,
     http::Site,
+    page::{Page, Series, Type},
     services::Services,
 };
 use crate::{cli::MetricsOptions, clock, status::Status, tiers::Standing};
@@ -40,15 +42,23 @@ struct State {
 }
 
 impl Metrics {
-    pub fn serve(listener: TcpListener, options: &MetricsOptions) -> Result<Self> {
-        let metrics = Self(Arc::new(Mutex::new(State {
+    pub fn new(options: &MetricsOptions) -> Self {
+        Self(Arc::new(Mutex::new(State {
             services: Services::new(options),
             status: Status::default(),
             published_at: Instant::now(),
-        })));
+        })))
+    }
+
+    pub fn serve(&self, listener: TcpListener) -> Result<()> {
         log::info!("serving http://{}/metrics", listener.local_addr()?);
-        http::serve(listener, metrics.clone())?;
-        Ok(metrics)
+        Ok(http::serve(listener, self.clone())?)
+    }
+
+    pub fn expose(&self, page: &mut impl Page) {
+        // A copy, so that recording does not wait while it is printed.
+        let state = self.lock().clone();
+        state.expose(page);
     }
 
     pub fn count(&self, records: &[Record]) {
@@ -75,9 +85,9 @@ impl Site for Metrics {
     fn answer(&self, path: &str) -> (StatusCode, String) {
         match path {
             "/metrics" => {
-                // A copy, so that recording does not wait while it is printed.
-                let state = self.lock().clone();
-                (StatusCode::OK, state.expose())
+                let mut page = Exposition::default();
+                self.expose(&mut page);
+                (StatusCode::OK, page.into())
             }
             "/healthz" => match self.lock().trouble() {
                 None => (StatusCode::OK, "ok\n".to_owned()),
@@ -98,9 +108,8 @@ impl State {
         stuck.or_else(|| self.status.disk_trouble.clone())
     }
 
-    fn expose(&self) -> String {
-        let mut page = Exposition::default();
-        self.services.expose(&mut page);
+    fn expose(&self, page: &mut impl Page) {
+        self.services.expose(page);
         for (name, value, help) in self
             .own_figures()
             .into_iter()
@@ -112,26 +121,34 @@ impl State {
                 Type::Gauge
             };
             page.family(&format!("narrows_agent_{name}"), kind, help);
-            page.sample("", &[], value);
+            page.number(Series::default(), value);
         }
-        page.family(
-            "narrows_agent_lost_total",
-            Type::Counter,
-            "What the agent could not record or store.",
-        );
-        for (loss, count) in &self.status.losses {
-            page.sample(
-                "",
-                &[("what", loss.what), ("cause", loss.cause)],
-                *count as f64,
-            );
+        let losses = [
+            (
+                "narrows_agent_lost_total",
+                "What the agent could not record or store.",
+                &self.status.losses,
+            ),
+            (
+                "narrows_agent_otlp_lost_total",
+                "What the agent could not send to its collector.",
+                &self.status.unsent,
+            ),
+        ];
+        for (name, help, losses) in losses.into_iter().filter(|(.., losses)| !losses.is_empty()) {
+            page.family(name, Type::Counter, help);
+            for (loss, count) in losses {
+                page.number(
+                    Series::of(&[("what", loss.what), ("cause", loss.cause)]),
+                    *count as f64,
+                );
+            }
         }
         page.family("narrows_agent_info", Type::Gauge, "The agent's version.");
-        page.sample("", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
-        page.into()
+        page.number(Series::of(&[("version", env!("CARGO_PKG_VERSION"))]), 1.0);
     }
 
-    #[rustfmt::skip]
+#[rustfmt::skip]
     fn own_figures(&self) -> [(&'static str, f64, &'static str); 12] {
         let status = &self.status;
         [

@@ -16,8 +16,8 @@ use narrows_telemetry::{
     record::{Outcome, Record, Role},
 };
 
-use super::exposition::{Exposition, Type};
-use crate::cli::MetricsOptions;
+use super::page::{Histogram, Page, Series, Type};
+use crate::{cli::MetricsOptions, clock};
 
 /// The latency histogram's upper bounds, from a loopback's round trip to a timeout.
 const BOUNDS_US: [u64; 19] = [
@@ -55,7 +55,8 @@ impl Service {
         (self.role, self.port, name, namespace.unwrap_or_default())
     }
 
-    fn sample(&self, page: &mut Exposition, suffix: &str, own: (&str, &str), value: f64) {
+    /// Hands `write` its series that has the further label `own`.
+    fn with_series(&self, counts: &Counts, own: (&str, &str), write: impl FnOnce(Series<'_>)) {
         let (role, port, name, namespace) = self.identity();
         let port = port.map(|port| port.to_string()).unwrap_or_default();
         let labels = [
@@ -66,7 +67,14 @@ impl Service {
             ("server_port", &port),
             own,
         ];
-        page.sample(suffix, &labels, value);
+        write(Series {
+            labels: &labels,
+            since_us: Some(counts.since_us),
+        });
+    }
+
+    fn number(&self, page: &mut impl Page, counts: &Counts, own: (&str, &str), value: f64) {
+        self.with_series(counts, own, |series| page.number(series, value));
     }
 }
 
@@ -87,6 +95,7 @@ impl Hash for Service {
 /// Weighted, so that sampling does not change them.
 #[derive(Clone, Default)]
 struct Counts {
+    since_us: i64,
     endings: [u64; ENDINGS.len()],
     /// The last has no upper bound.
     buckets: [u64; BOUNDS_US.len() + 1],
@@ -101,6 +110,13 @@ struct Counts {
 }
 
 impl Counts {
+    fn new() -> Self {
+        Self {
+            since_us: clock::unix_micros(),
+            ..Self::default()
+        }
+    }
+
     /// Time and bytes count piece by piece, so that a stuck RPC shows while it is stuck.
     fn add_piece(&mut self, record: &Record) {
         let weight = u64::from(record.weight);
@@ -194,7 +210,7 @@ impl Services {
             (service.port, service.owner) = (None, None);
         }
         let entry = self.known.entry(service);
-        let (counts, heard_at) = entry.or_insert_with(|| (Counts::default(), now));
+        let (counts, heard_at) = entry.or_insert_with(|| (Counts::new(), now));
         *heard_at = now;
         (counts, is_crowded)
     }
@@ -209,7 +225,7 @@ impl Services {
         self.crowded_rows
     }
 
-    pub fn expose(&self, page: &mut Exposition) {
+    pub fn expose(&self, page: &mut impl Page) {
         let mut all: Vec<_> = self
             .known
             .iter()
@@ -225,7 +241,7 @@ impl Services {
         );
         for (service, counts) in &all {
             for (outcome, count) in ENDINGS.into_iter().zip(counts.endings) {
-                service.sample(page, "", ("outcome", outcome.name()), count as f64);
+                service.number(page, counts, ("outcome", outcome.name()), count as f64);
             }
         }
 
@@ -234,20 +250,16 @@ impl Services {
             Type::Histogram,
             "What callers waited, with any connect and set-up. Failures that came at once are left out.",
         );
-        let bounds = BOUNDS_US.map(|bound| seconds(bound).to_string());
+        let upper_bounds = &BOUNDS_US.map(seconds);
         for (service, counts) in &all {
-            let mut so_far = 0;
-            for (bound, count) in bounds
-                .iter()
-                .map(String::as_str)
-                .chain(["+Inf"])
-                .zip(counts.buckets)
-            {
-                so_far += count;
-                service.sample(page, "_bucket", ("le", bound), so_far as f64);
-            }
-            service.sample(page, "_sum", ("", ""), seconds(counts.latency_us));
-            service.sample(page, "_count", ("", ""), so_far as f64);
+            let histogram = Histogram {
+                upper_bounds,
+                counts: &counts.buckets,
+                sum: seconds(counts.latency_us),
+            };
+            service.with_series(counts, ("", ""), |series| {
+                page.histogram(series, &histogram)
+            });
         }
 
         type Figure = fn(&Counts) -> f64;
@@ -266,7 +278,7 @@ impl Services {
         for (name, kind, help, figure) in figures {
             page.family(name, kind, help);
             for (service, counts) in &all {
-                service.sample(page, "", ("", ""), figure(counts));
+                service.number(page, counts, ("", ""), figure(counts));
             }
         }
 
@@ -277,7 +289,12 @@ impl Services {
         );
         for (service, counts) in &all {
             for (constraint, micros) in Constraint::ALL.into_iter().zip(counts.budget_us) {
-                service.sample(page, "", ("constraint", constraint.name()), seconds(micros));
+                service.number(
+                    page,
+                    counts,
+                    ("constraint", constraint.name()),
+                    seconds(micros),
+                );
             }
         }
 
@@ -288,7 +305,7 @@ impl Services {
         );
         for (service, counts) in &all {
             for (cause, micros) in Cause::ALL.into_iter().zip(counts.cause_us) {
-                service.sample(page, "", ("cause", cause.name()), seconds(micros));
+                service.number(page, counts, ("cause", cause.name()), seconds(micros));
             }
         }
 
@@ -299,7 +316,7 @@ impl Services {
         );
         for (service, counts) in &all {
             for (direction, bytes) in ["request", "response"].into_iter().zip(counts.bytes) {
-                service.sample(page, "", ("direction", direction), bytes as f64);
+                service.number(page, counts, ("direction", direction), bytes as f64);
             }
         }
     }

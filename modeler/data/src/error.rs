@@ -186,6 +186,8 @@ pub enum WriteError {
     OnlyPartitions,
     #[error("--partition-by would make over {limit} folders: name columns that have fewer values")]
     TooManyPartitions { limit: usize },
+    #[error("spans are made of records, and not of digests or other tables")]
+    NoSpans,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -31,6 +31,7 @@ mod progress;
 pub mod prometheus;
 pub mod rows;
 pub mod services;
+pub mod spans;
 mod stitch;
 pub mod stream;
 pub mod table;

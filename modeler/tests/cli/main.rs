@@ -16,10 +16,12 @@ mod prometheus;
 mod recordings;
 mod refusals;
 mod report;
+mod report_values;
 #[path = "../../examples/fleet/resample.rs"]
 mod resample;
 mod scale;
 mod services;
+mod spans;
 mod sql;
 mod tables;
 mod tiers;

@@ -228,7 +228,7 @@ impl Schema {
         self.owner("cgroup", "The process's cgroup v2 path.", |owner| owner.cgroup.as_ref());
         self.owner("unit", "The systemd unit in that path.", |owner| owner.unit.as_ref());
         self.owner("container", "The first 12 digits of the container id in that path.", |owner| owner.container.as_ref());
-        self.owner("container_name", "That container's name, if the kubelet or Docker gives one.", |owner| owner.container_name.as_ref());
+        self.owner("container_name", "That container's name, if the kubelet, Docker or Podman gives one.", |owner| owner.container_name.as_ref());
         self.owner("pod", "The Kubernetes pod that it is in.", |owner| owner.pod.as_ref());
         self.owner("pod_namespace", "That pod's namespace.", |owner| owner.pod_namespace.as_ref());
         self.int("netns", CATEGORY, "The inode number of the socket's network namespace.", |row| row.endpoints.netns);

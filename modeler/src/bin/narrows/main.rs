@@ -13,7 +13,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    aggregate, compare, completions, explain, export, fleet, label, model, services, sql, whatif,
+    aggregate, compare, completions, explain, export, fleet, label, man, model, services, sql,
+    whatif,
 };
 
 /// Groups RPCs into a few blobs, and names what each was waiting for.
@@ -45,6 +46,7 @@ enum Command {
     #[cfg(feature = "causal")]
     Causal(commands::causal::Arguments),
     Completions(completions::Arguments),
+    Man(man::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -80,6 +82,7 @@ fn run(command: Command) -> Result<ExitCode> {
         #[cfg(feature = "causal")]
         Command::Causal(arguments) => commands::causal::run(&arguments)?,
         Command::Completions(arguments) => completions::run(&arguments, Command::command())?,
+        Command::Man(arguments) => man::run(&arguments, Command::command())?,
     }
     Ok(ExitCode::SUCCESS)
 }

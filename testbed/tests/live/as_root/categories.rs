@@ -123,3 +123,17 @@ fn an_agent_in_a_cgroup_namespace_of_its_own_names_every_container() {
         ids
     );
 }
+
+#[test]
+fn doctor_warns_where_only_a_containers_own_cgroup_is_mounted() {
+    let rig = rig!();
+    let mut unshare = rig.lab.tool("unshare");
+    let contained = r#"umount -a -l -t cgroup2 && mount -t cgroup2 none "$1" && exec "$0" doctor"#;
+    unshare.args(["--cgroup", "--mount", "sh", "-c", contained]);
+    fs::create_dir(rig.path("own")).unwrap();
+    let said = programs::output(unshare.arg(agent_program()).arg(rig.path("own"))).unwrap();
+    assert!(
+        said.contains("WARN  scope") && said.contains("mount the host's"),
+        "{said}"
+    );
+}

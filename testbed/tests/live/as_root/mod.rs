@@ -13,6 +13,7 @@ mod hard_traffic;
 mod http;
 mod lab;
 mod networks;
+mod otlp;
 mod outputs;
 mod package;
 mod privacy;

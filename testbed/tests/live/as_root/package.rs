@@ -1,4 +1,4 @@
-//! `cargo xtask package --test`: the .deb, installed on a throwaway copy of this machine.
+//! `cargo xtask package --test`: the .debs, installed on a throwaway copy of this machine.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -6,7 +6,7 @@ use narrows_testbed::{agent::Agent, programs};
 
 use crate::rig::{Rig, agent_program, files};
 
-/// Lays a layer of memory over `/`, installs the package `$2` there, and runs the rest
+/// Lays a layer of memory over `/`, installs the packages in `$2` there, and runs the rest
 /// of its arguments there. All of it goes with the mount namespace.
 const INSTALL: &str = r#"
 set -e
@@ -16,10 +16,10 @@ mount -t overlay -o "lowerdir=/,upperdir=$layer/upper,workdir=$layer/work" none 
 mount --rbind /sys "$root/sys" && mount -t proc none "$root/proc" && mount -t tmpfs none "$root/run"
 mount -t tmpfs -o mode=755 none "$root/dev" && cp -a /dev/null /dev/zero /dev/random /dev/urandom "$root/dev"
 mkdir -p "$root/var/lib/narrows" "$1/records" && mount --bind "$1/records" "$root/var/lib/narrows"
-cp "$2" "$root/run/agent.deb"
+cp "$2"/*.deb "$root/run"
 shift 2
 cd "$root" && pivot_root . mnt && umount -l /mnt
-dpkg --no-triggers --force-unsafe-io --path-include='*' --install /run/agent.deb > /dev/null
+dpkg --no-triggers --force-unsafe-io --path-include='*' --install /run/*.deb > /dev/null
 exec "$@"
 "#;
 
@@ -30,9 +30,7 @@ fn installed(rig: &Rig, namespaces: &[&str], script: &str) -> Command {
         .arg("--mount")
         .args(namespaces)
         .args(["sh", "-c", INSTALL, "sh"]);
-    unshare
-        .arg(rig.lab.scratch())
-        .arg(&files(&folder, "deb")[0]);
+    unshare.arg(rig.lab.scratch()).arg(folder);
     unshare
         .args(["sh", "-ec", script, "sh"])
         .env_remove("SUDO_UID");
@@ -83,6 +81,34 @@ fn the_installed_agent_records_with_its_units_user_capabilities_and_settings() {
         ("nginx", "root")
     );
     assert_eq!(files(&rig.path("records"), "digests").len(), 1);
+}
+
+#[test]
+#[ignore = "run by `cargo xtask package --test`"]
+fn the_two_packages_alone_record_and_model() {
+    let rig = rig!();
+    rig.nginx();
+    let start = installed(
+        &rig,
+        &[],
+        r#"exec env -i /usr/bin/narrows-agent "$1" "$2" "$3" --out /var/lib/narrows"#,
+    );
+    let agent = Agent::start_as(start, rig.lab.cgroup(), "".as_ref(), &[]).unwrap();
+    rig.curl(&rig.address(), "absent?[1-200]");
+    agent.stop().unwrap();
+    let checks = r#"
+        env -i /usr/bin/narrows model /var/lib/narrows -o /run/model | grep -c -m 1 '^200 RPCs'
+        grep -c -m 1 'nginx:80' /run/model/report.html
+        zcat /usr/share/man/man1/narrows-model.1.gz | grep -c -m 1 'where'
+        grep -c -m 1 whatif /usr/share/bash-completion/completions/narrows
+        ldd /usr/bin/narrows 2>&1 | grep -cE 'statically linked|not a dynamic'
+        dpkg --no-triggers --purge narrows > /dev/null
+        test ! -e /usr/bin/narrows
+    "#;
+    assert_eq!(
+        programs::output(&mut installed(&rig, &[], checks)).unwrap(),
+        "1\n".repeat(5)
+    );
 }
 
 /// The unit watches a whole host, and systemd is no guest to have on a real one.

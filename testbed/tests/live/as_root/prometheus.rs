@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::rig::{Background, METRICS_PORT, Rig, agent_program, eventually, wait_for};
 
-const PROMETHEUS_PORT: u16 = 9090;
+pub const PROMETHEUS_PORT: u16 = 9090;
 
 /// A process may have any name.
 const ODD_NAME: &str = "a\"b\\c\nd} 1";
@@ -45,14 +45,14 @@ fn start_prometheus(rig: &Rig) -> Background {
     Background::start(prometheus.arg(format!("--web.listen-address=127.0.0.1:{PROMETHEUS_PORT}")))
 }
 
-fn api(rig: &Rig, path: &str) -> Option<Value> {
+pub fn api(rig: &Rig, path: &str) -> Option<Value> {
     let (status, body) = rig.get(PROMETHEUS_PORT, &format!("/api/v1/{path}"))?;
     assert_ne!(status, 400, "{body}");
     Some(serde_json::from_str::<Value>(&body).ok()?["data"].take())
 }
 
 /// The first series of the answer, if it has a number.
-fn query(rig: &Rig, expression: &str) -> Option<f64> {
+pub fn query(rig: &Rig, expression: &str) -> Option<f64> {
     let encoded: String = expression
         .bytes()
         .map(|byte| format!("%{byte:02x}"))

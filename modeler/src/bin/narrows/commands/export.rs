@@ -8,17 +8,19 @@ use narrows_data::{
     ReadOptions,
     format::count,
     output::{self, Format, Partitioned, TableWriter},
+    spans,
 };
 use narrows_render::text::summary;
 
 use crate::{arguments::ReadArguments, console, results};
 
-/// Write records as Parquet, CSV or JSON Lines
+/// Write records as Parquet, CSV, JSON Lines or OpenTelemetry spans
 #[derive(Args)]
 #[command(after_help = "Examples:
   narrows export records/ -o rpcs.parquet
   narrows export server.pcap client.pcap --join -o rpcs.csv
-  narrows export fleet/ --join --partition-by date,host -o lake")]
+  narrows export fleet/ --join --partition-by date,host -o lake
+  narrows export fleet/ --since 10m --otlp -o spans.jsonl")]
 pub struct Arguments {
     /// .rpcs or .digests files, folders, captures (pcap, pcapng), Parquet, Arrow, CSV or JSON. - is standard input
     #[arg(value_name = "INPUT", required = true)]
@@ -35,6 +37,9 @@ pub struct Arguments {
     /// Write the agents' periodic host records instead of RPCs
     #[arg(long, conflicts_with = "join")]
     host_records: bool,
+    /// Write each RPC as an OpenTelemetry span, in OTLP JSON. It implies --join, and FILE may have any name
+    #[arg(long, conflicts_with_all = ["host_records", "partition_by"])]
+    otlp: bool,
     #[command(flatten)]
     read: ReadArguments,
 }
@@ -44,17 +49,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let is_partitioned = !arguments.partition_by.is_empty();
     if is_partitioned {
         Partitioned::ensure_free(out)?;
-    } else {
+    } else if !arguments.otlp {
         Format::of(out)?;
     }
     let read = ReadOptions {
-        join: arguments.join,
+        join: arguments.join || arguments.otlp,
         merge_light: false,
         host_records: arguments.host_records,
         ..arguments.read.options_for(output::parent(out))
     };
     let rows = results::open(&arguments.inputs, &read)?;
     rows.input.ensure_spares(out)?;
+    if arguments.otlp {
+        let spans = count(spans::write(&rows, out)? as f64);
+        console::note(&format!("Wrote {spans} spans to {}", out.display()));
+        return Ok(());
+    }
     let mut place = out.display().to_string();
     if is_partitioned {
         let mut folder = Partitioned::new(out, &rows.table, &arguments.partition_by)?;

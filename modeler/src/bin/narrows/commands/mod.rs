@@ -9,6 +9,7 @@ pub mod explain;
 pub mod export;
 pub mod fleet;
 pub mod label;
+pub mod man;
 pub mod model;
 pub mod services;
 pub mod sql;
