@@ -115,3 +115,18 @@ impl Agent {
         Ok(said)
     }
 }
+
+/// The kernel takes seconds to verify each agent's probe, so two start side by side.
+pub fn start_both(
+    one: impl FnOnce() -> Result<Agent> + Send,
+    other: impl FnOnce() -> Result<Agent>,
+) -> Result<[Agent; 2]> {
+    thread::scope(|scope| {
+        let one = scope.spawn(one);
+        let other = other();
+        Ok([
+            one.join().ok().context("starting an agent panicked")??,
+            other?,
+        ])
+    })
+}

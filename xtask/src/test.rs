@@ -31,9 +31,10 @@ pub fn run(all: bool) -> Result<()> {
     // Live tests time real traffic, so they take turns.
     shell::run(live.args(["--test", "live", "--", "--test-threads=1"]))?;
     if all {
+        package::run_live_tests("as_root::crashes::a_hundred_kills", &[])?;
         package::run(&[package::AGENT, package::MODELER], true)?;
         vm::run(&[])?;
-        vm::run(&["in_containers::"])?;
+
         packages::install_missing(&[("java", "default-jre-headless")])?;
         shell::run(test().args(["--test", "cli", "--", "--ignored"]))?;
     }

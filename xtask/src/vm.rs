@@ -38,12 +38,6 @@ pub fn run(filters: &[&str]) -> Result<()> {
         ]
         .concat(),
     )?;
-    if filters
-        .iter()
-        .any(|filter| filter.contains("in_containers"))
-    {
-        packages::install_missing(packages::CONTAINERS)?;
-    }
     shell::build_workspace()?;
     let filters = if filters.is_empty() {
         SHORT_SET.to_owned()

@@ -34,7 +34,7 @@ def on_spark():
         .getOrCreate()
     )
     # The driver is listed too.
-    executors = len(session.sparkContext.statusTracker()._jtracker.getExecutorInfos()) - 1
+    executors = len(session.sparkContext._jsc.sc().statusTracker().getExecutorInfos()) - 1
     assert executors == 2, f"{executors} executors"
     return lambda query, path: session.sql(query).write.parquet(os.path.abspath(path))
 

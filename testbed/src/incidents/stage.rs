@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 use super::file::{Incident, Settings};
 use crate::{
-    agent::Agent,
+    agent::{Agent, start_both},
     flood,
     lab::{Impairment, Lab, Limits, Link, Node},
     programs,
@@ -73,7 +73,7 @@ pub fn play(
             &["--host", node.name()],
         )
     };
-    let agents = [agent(&stage.server.near.node)?, agent(client)?];
+    let agents = start_both(|| agent(&stage.server.near.node), || agent(client))?;
     if options.flood {
         flood::start(&stage.lab, &stage.server.near.node)?;
     }

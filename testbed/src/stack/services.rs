@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 use super::shop::{PYTHON, Shop};
 use crate::{
-    agent::Agent,
+    agent::{Agent, start_both},
     lab::{Cgroup, Lab, Link, Node, patiently},
     nginx::Nginx,
     programs,
@@ -82,10 +82,10 @@ impl Stack {
             let options = [&["--host", host], more, options].concat();
             Agent::start(&self.lab, watched, &records.join(host), &options)
         };
-        Ok([
-            start("servers", first, &others.each_ref().map(String::as_str))?,
-            start("client", self.client.near.node.cgroup(), &[])?,
-        ])
+        start_both(
+            || start("servers", first, &others.each_ref().map(String::as_str)),
+            || start("client", self.client.near.node.cgroup(), &[]),
+        )
     }
 
     /// A command that runs SQL from the worker's host.

@@ -165,12 +165,13 @@ fn filters_choose_ports_peers_and_cgroups() {
     );
 }
 
-/// The cgroups, links and files are laid out as the kubelet and Docker lay them out.
+/// The cgroups, links and files are laid out as the kubelet, Docker and Podman lay them out.
 #[test]
 fn pods_and_containers_are_named() {
     let rig = rig!();
     rig.nginx();
-    let [in_pod, in_docker, nameless] = ["a1", "b2", "c3"].map(|digits| digits.repeat(32));
+    let [in_pod, in_docker, in_podman, nameless] =
+        ["a1", "b2", "d4", "c3"].map(|digits| digits.repeat(32));
     let (logs, docker) = (rig.path("containers"), rig.path("docker"));
     fs::create_dir(&logs).unwrap();
     symlink(
@@ -186,7 +187,14 @@ fn pods_and_containers_are_named() {
     )
     .unwrap();
 
+    let podman = rig.path("podman");
+    fs::create_dir_all(podman.join("overlay-containers")).unwrap();
+    let listed = format!(r#"[{{"id":"{in_podman}","names":["till"],"layer":"{nameless}"}}]"#);
+    fs::write(podman.join("overlay-containers/containers.json"), listed).unwrap();
+
     let agent = rig.agent(&[
+        "--podman-root",
+        podman.to_str().unwrap(),
         "--kubelet-logs",
         logs.to_str().unwrap(),
         "--docker-root",
@@ -195,6 +203,7 @@ fn pods_and_containers_are_named() {
     for cgroup in [
         format!("kubepods.slice/kubepods-pod6f1c3a2e_0d5b.slice/cri-containerd-{in_pod}.scope"),
         format!("system.slice/docker-{in_docker}.scope"),
+        format!("machine.slice/libpod-{in_podman}.scope/container"),
         format!("machine.slice/libpod-{nameless}.scope"),
     ] {
         curl_in(&rig, &cgroup, "absent");
@@ -210,6 +219,7 @@ fn pods_and_containers_are_named() {
         [
             [&in_pod[..12], "web-app", "cart-7d9f8-x2x9q", "shop"],
             [&in_docker[..12], "eager_turing", "-", "-"],
+            [&in_podman[..12], "till", "-", "-"],
             [&nameless[..12], "-", "-", "-"],
         ]
     );

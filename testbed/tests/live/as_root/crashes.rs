@@ -84,6 +84,7 @@ fn live_and_die(rig: &Rig, lane: u64) -> Vec<Life> {
 }
 
 #[test]
+#[ignore = "takes two minutes: run by `cargo xtask test --all`"]
 fn a_hundred_kills_each_lose_under_two_seconds_and_leave_nothing_attached() {
     let rig = rig!();
     rig.nginx();
