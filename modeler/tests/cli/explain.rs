@@ -6,19 +6,11 @@ fn story(folder: &Folder, options: &str) -> Value {
     serde_json::from_str(&folder.run(&format!("explain {options} --json"))).unwrap()
 }
 
-fn rows(folder: &Folder, input: &str) -> Vec<Value> {
-    folder.run(&format!("export {input} -o rows.jsonl"));
-    folder
-        .read("rows.jsonl")
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
 #[test]
 fn an_rpc_is_chosen_as_the_slowest_by_its_id_or_as_typical_of_a_blob() {
     let folder = Folder::new();
-    let durations = rows(&folder, "RECORDING")
+    let durations = folder
+        .rows("RECORDING")
         .into_iter()
         .map(|row| row["duration_us"].as_i64());
     let slowest = story(&folder, "RECORDING --slowest");

@@ -98,6 +98,15 @@ impl Folder {
         serde_json::from_str(&self.read(name)).unwrap()
     }
 
+    /// What `narrows export` makes of an input and its options.
+    fn rows(&self, input: &str) -> Vec<Value> {
+        self.run(&format!("export {input} -o rows.jsonl"));
+        let text = self.read("rows.jsonl");
+        text.lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     fn command(&self, line: &str) -> Command {
         let words = line
             .split(' ')

@@ -2,14 +2,6 @@
 
 use super::{browser::Browser, *};
 
-fn rows(folder: &Folder, input: &str) -> Vec<Value> {
-    folder.run(&format!("export {input} -o rows.jsonl"));
-    let text = folder.read("rows.jsonl");
-    text.lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
 fn texts(browser: &mut Browser, script: &str) -> Vec<String> {
     serde_json::from_value(browser.eval(script)).unwrap()
 }
@@ -92,10 +84,7 @@ fn cards_have_the_terminals_evidence_and_cards_and_points_lead_to_real_rpcs() {
     };
     let folder = Folder::new();
     folder.run("model RECORDING -o m");
-    let (model, rows) = (
-        folder.json("m/model.json"),
-        rows(&folder, "m/labels.parquet"),
-    );
+    let (model, rows) = (folder.json("m/model.json"), folder.rows("m/labels.parquet"));
     browser.open(&folder.path("m/report.html"), 1366, "light");
     let cards = texts(
         &mut browser,
@@ -208,7 +197,8 @@ fn a_comparisons_curves_and_a_fleets_count_are_of_the_rpcs_in_their_headlines() 
     folder.run(&format!("model {STACK} -o m"));
     folder.run("fleet m -o f");
     let is_rpc = |row: &&Value| row["kind"] == "rpc" && !row["flags"].to_string().contains("setup");
-    let rpcs = rows(&folder, &format!("{STACK} --join"))
+    let rpcs = folder
+        .rows(&format!("{STACK} --join"))
         .iter()
         .filter(is_rpc)
         .count();

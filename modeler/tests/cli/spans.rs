@@ -30,13 +30,7 @@ fn spans(folder: &Folder, options: &str) -> HashMap<String, Value> {
 #[test]
 fn each_rpc_is_a_span_of_its_latency_in_its_roots_trace() {
     let folder = Folder::new();
-    folder.run(&format!("export {STACK} --join -o rows.jsonl"));
-    let rows = Vec::from_iter(
-        folder
-            .read("rows.jsonl")
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap()),
-    );
+    let rows = folder.rows(&format!("{STACK} --join"));
     let rows = Vec::from_iter(
         rows.iter()
             .filter(|row| row["kind"] == "rpc" && !row["flags"].to_string().contains("setup")),

@@ -55,9 +55,8 @@ fn examples(scene: &Scene<'_>, part: &Part<'_>) -> Option<String> {
     let (table, ids) = (scene.data.table, ids(scene)?);
     let column = scene.data.columns.main_latency()?;
     let latency = Cells::of(table, column);
-    let timed = scene.timed(&part.rows);
-    let rows = if timed.is_empty() { &part.rows } else { &timed };
-    let typical = explain::typical(table, rows).ok()??;
+    let rows = scene.timed(&part.rows);
+    let typical = explain::typical(table, &rows).ok()??;
     let slowest = rows.iter().copied().max_by_key(|&row| latency.int(row));
     let example = |(what, row): (&str, usize)| {
         Some(format!(

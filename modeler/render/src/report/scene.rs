@@ -98,18 +98,18 @@ impl<'a> Scene<'a> {
         if self.data.columns.main_latency() != Some(metric) {
             return self.data.values(metric, &thin(rows, CURVE_ROWS));
         }
-        let timed = self.timed(rows);
-        self.data
-            .values(metric, if timed.is_empty() { rows } else { &timed })
+        self.data.values(metric, &self.timed(rows))
     }
 
-    /// Without set-up, streams and quick failures.
+    /// Without set-up, streams and quick failures, unless there is nothing else.
     pub fn timed(&self, rows: &[usize]) -> Vec<usize> {
         let sorts = Sorts::of(self.data.table);
-        rows.iter()
-            .copied()
-            .filter(|&row| sorts.is_timed(row))
-            .collect()
+        let timed = Vec::from_iter(rows.iter().copied().filter(|&row| sorts.is_timed(row)));
+        if timed.is_empty() {
+            rows.to_vec()
+        } else {
+            timed
+        }
     }
 
     /// The main latency, then each blob's most distinguishing feature in turn.
