@@ -346,3 +346,50 @@ fn a_handlers_pause_beside_a_long_stream_is_no_wait_behind_it() {
         (500_000, 0)
     );
 }
+
+/// The lengths are those of curl and nginx with TLS 1.2. The client's acknowledgement of settings is all that shows HTTP/2.
+#[test]
+fn http2_inside_tls_has_no_rpcs_however_late_the_client_reads_the_servers_settings() {
+    let record = |kind: u8, body: &[u8]| {
+        [&[kind, 3, 3], &(body.len() as u16).to_be_bytes()[..], body].concat()
+    };
+    let sealed = |kind: u8, len: usize| record(kind, &vec![7; len]);
+    // RFC 7301's offer of both protocols, after a hello with a session, a cipher and no compression.
+    let offer = b"\x00\x12\x00\x10\x00\x0e\x00\x0c\x02h2\x08http/1.1";
+    let hello = [
+        &[1; 38][..],
+        &[64],
+        &[1; 64],
+        &[0, 2, 0xc0, 0x2f, 1, 0],
+        offer,
+    ]
+    .concat();
+    let (preface, headers, ack) = ((88, 33), (71, 3_151), (33, 0));
+    for turns in [[preface, ack, headers], [preface, headers, ack]] {
+        let mut wire = Wire::new(Level::Frames, false, false);
+        wire.send(CLIENT, &record(22, &hello));
+        wire.send(SERVER, &sealed(22, 1_200));
+        wire.send(
+            CLIENT,
+            &[sealed(22, 37), sealed(20, 1), sealed(22, 40)].concat(),
+        );
+        wire.send(
+            SERVER,
+            &[sealed(20, 1), sealed(22, 40), sealed(23, 64)].concat(),
+        );
+        for (request, response) in turns.into_iter().chain([(47, 3_151); 3]) {
+            wire.wait_us(100);
+            wire.send(CLIENT, &sealed(23, request));
+            if response > 0 {
+                wire.send(SERVER, &sealed(23, response));
+            }
+        }
+        let mut rows = wire.close();
+        rows.retain(|row| !row.flags.contains(Flags::SETUP));
+        assert_eq!(
+            Vec::from_iter(rows.iter().map(|row| row.kind)),
+            [Kind::Multiplexed; 5],
+            "{turns:?}"
+        );
+    }
+}

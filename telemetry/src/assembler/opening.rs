@@ -415,8 +415,8 @@ impl Turns {
                 let is_setup =
                     |end: &&Seq| data_seq.is_none_or(|data| end.0.wrapping_sub(data.0) as i32 <= 0);
                 let setup_turns = self.request_ends.iter().take_while(is_setup).count();
-                // More tickets may come in the first RPC's turn, and the turn after it may show HTTP/2.
-                let is_final = sequel == Sequel::Close || turns > setup_turns + 1;
+                // More tickets may come in the first RPC's turn. HTTP/2 may show only in the third, after a preface and a request.
+                let is_final = sequel == Sequel::Close || turns > setup_turns + 2;
                 (Security::Tls, setup_turns, is_final)
             }
             _ => return None,
