@@ -48,7 +48,9 @@ pub struct Control {
     /// With them, above 1 means that the map `THINNED` has such a number for some servers' ports.
     pub one_in: u32,
     /// How many turns each counted one stands for.
-    pub light_weight: u32,
+    pub light_weight: u16,
+    /// Non-zero if the window and that weight are only for connections that have a counter. Every other turn then stands for itself.
+    pub spares_quiet: u16,
     /// These rise when the packet hooks or the tracepoints are detached. State from an earlier epoch has a gap in it.
     pub light_epoch: u32,
     pub detail_epoch: u32,
@@ -81,12 +83,19 @@ impl Window {
 /// What a run of a hook was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// What the light tier does with no tracepoints attached.
+    /// What the light tier does with no tracepoints attached, outside its fast path.
     Light,
+    /// The fast path, following a turn and passing over one.
+    Counting,
+    Resting,
     /// What attaching them adds, in turns that are not detailed.
     Tracepoint,
     /// Any hook, in a detailed turn.
     Detail,
+}
+
+impl Work {
+    pub const KINDS: usize = Self::Detail as usize + 1;
 }
 
 /// One run in this many is timed. A prime does not fall in step with the hooks of an RPC.
@@ -99,7 +108,7 @@ pub struct Meter {
     pub runs_left: u64,
     pub started_ns: u64,
     /// By [`Work`]: how many runs were timed, and how long they took.
-    pub timed: [[u64; 2]; 3],
+    pub timed: [[u64; 2]; Work::KINDS],
 }
 
 /// Indexes of the per-CPU array `LOSSES`.

@@ -80,21 +80,23 @@ pub fn ring_mask() -> u32 {
 
 /// How many turns the one that opens now stands for in the light tier. Zero if it is not counted.
 #[inline(always)]
-pub fn light_weight(now: u64) -> u32 {
-    current()
-        .filter(|control| control.light.holds(now))
-        .map_or(0, |control| control.light_weight)
+pub fn light_weight(is_busy: bool, now: u64) -> u32 {
+    match current() {
+        Some(control) if control.spares_quiet != 0 && !is_busy => 1,
+        Some(control) if control.light.holds(now) => control.light_weight.into(),
+        _ => 0,
+    }
 }
 
-/// The same for its detailed row. Without tiers, only `request_seq` matters.
+/// How many counted turns its detailed row stands for. Without tiers, only `request_seq` matters.
 #[inline(always)]
 pub fn detail_weight(request_seq: u32, server_port: u16, now: u64) -> u16 {
     let Some(control) = current() else { return 0 };
     let (one_in, weight) = match has_tiers() {
         false => (control.one_in, control.one_in),
         true if !control.detail.holds(now) => return 0,
-        true if control.one_in == 1 => (1, control.light_weight),
-        true => (thinning(server_port), control.light_weight),
+        true if control.one_in == 1 => (1, 1),
+        true => (thinning(server_port), 1),
     };
     if is_sampled(request_seq, one_in) {
         weight as u16

@@ -41,9 +41,9 @@ pub fn take<const OUTGOING: bool>(buffer: *mut __sk_buff) -> Option<()> {
         TIME_ONE_RUN_IN as u32,
     );
     let started = if is_timed { now_ns() } else { 0 };
-    let taken = follow(packet, &header, payload_len, OUTGOING);
-    meter::finish(Work::Light, started);
-    taken
+    let work = follow(packet, &header, payload_len, OUTGOING);
+    meter::finish(work.unwrap_or(Work::Light), started);
+    work.map(drop)
 }
 
 #[inline(always)]
@@ -52,7 +52,7 @@ fn follow(
     header: &TcpHeader,
     payload_len: u32,
     outgoing: bool,
-) -> Option<()> {
+) -> Option<Work> {
     // Reading the clock waits for earlier loads, and so goes before the one that misses.
     let now = if payload_len == 0 { 0 } else { now_ns() };
     let turn = find(Object::new(packet.as_ptr()).cookie())?;
@@ -60,12 +60,15 @@ fn follow(
         return None;
     }
     let toward_server = outgoing != (turn.is_server != 0);
+    if turn.weight == 0 && turn.counter != 0 && rests(turn, header, toward_server, now) {
+        return Some(Work::Resting);
+    }
     if payload_len == 0 {
         let is_of_all =
             header.ack() == turn.response[1] && turn.is_answered != 0 && turn.acked == 0;
         return match toward_server && !outgoing && is_of_all {
-            true => note_ack(packet, turn),
-            false => Some(()),
+            true => note_ack(packet, turn).map(|()| Work::Counting),
+            false => Some(Work::Counting),
         };
     }
     let age = now.wrapping_sub(turn.base_ns).max(1);
@@ -85,7 +88,7 @@ fn follow(
             turn.answered = age as u32;
         }
         (turn.response[1], turn.moved, turn.acked, turn.is_answered) = (end, age as u32, 0, 1);
-        return Some(());
+        return Some(Work::Counting);
     }
     if turn.is_answered != 0 {
         next_turn(packet, turn, u16::from_be(header.destination), now)?;
@@ -93,7 +96,19 @@ fn follow(
         turn.asked = age as u32;
     }
     turn.request[1] = end;
-    Some(())
+    Some(Work::Counting)
+}
+
+/// Between windows, a busy service's connection is not followed. Its entry is then only read, and so stays in every core's cache.
+/// The next segment that is followed is out of step, and the slow path takes up from the socket.
+#[inline(always)]
+fn rests(turn: &FastTurn, header: &TcpHeader, toward_server: bool, now: u64) -> bool {
+    control::current().is_some_and(|control| {
+        let may_have_parent = control.has_tracepoints != 0
+            && toward_server
+            && (turn.is_server == 0 || links::is_kept(header.seq()));
+        !control.light.holds(now) && !may_have_parent
+    })
 }
 
 #[inline(always)]
@@ -158,7 +173,7 @@ fn next_turn(
     turn.restart(now);
     (turn.number, turn.is_answered) = (turn.number.wrapping_add(1), 0);
     turn.weight = if control.light.holds(now) {
-        control.light_weight as u16
+        control.light_weight
     } else {
         0
     };

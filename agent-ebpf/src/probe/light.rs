@@ -23,8 +23,9 @@ const SILENCE_NS: u64 = 10_000_000_000;
 const PLAIN_AFTER: u8 = 64;
 
 #[inline(always)]
-pub fn open(turn: &mut Turn, starts: (u32, u32), now: u64) {
-    turn.open(starts, now, control::light_weight(now));
+pub fn open(socket: &mut Socket, starts: (u32, u32), now: u64) {
+    let weight = control::light_weight(socket.is_busy, now);
+    socket.light.open(starts, now, weight);
 }
 
 /// Whether data has moved that the packet hooks did not see.
@@ -33,15 +34,14 @@ fn has_missed_data(socket: &Socket, tcp: Object) -> bool {
     socket.light.ends() != socket.stream_ends(tcp)
 }
 
-/// The packet hooks are back after a gap. A turn that moved meanwhile was reported as it stood when they left.
+/// The packet hooks are back after a gap or a rest. A counted turn that moved meanwhile was reported as it stood when they left.
 #[inline(never)]
 pub fn resume(socket: &mut Socket, tcp: Object) {
     if !has_missed_data(socket, tcp) {
         return;
     }
     let starts = socket.stream_ends(tcp);
-    open(&mut socket.light, starts, 0);
-    socket.light.weight = 0;
+    socket.light.open(starts, 0, 0);
     socket.turn = socket.turn.wrapping_add(1);
     (socket.is_opening, socket.has_asked) = (false, true);
     // If the client spoke last, more from it is more of that request.
@@ -90,7 +90,7 @@ pub fn next_request(
         );
     }
     let response_seq = socket.light.ends().1;
-    open(&mut socket.light, (request_seq, response_seq), now);
+    open(socket, (request_seq, response_seq), now);
     socket.light.first_len = headers.payload_len;
     socket.light.seen |= overlap;
 }
@@ -130,7 +130,7 @@ pub fn response(socket: &mut Socket, headers: &Headers, now: u64) {
             return;
         }
         if now > turn.moved_ns + SILENCE_NS {
-            open(turn, starts, now);
+            turn.open(starts, now, control::light_weight(socket.is_busy, now));
             turn.seen |= seen::AFTER_SILENCE;
         }
     }
@@ -179,7 +179,7 @@ pub fn established(socket: &mut Socket, tcp: Object, syn_ns: u64, now: u64) {
     let mut starts = socket.stream_ends(tcp);
     // A client's own stream may not have moved past its SYN yet.
     starts.0 = socket.light.request_seq;
-    open(&mut socket.light, starts, now);
+    open(socket, starts, now);
     if syn_ns != 0 {
         socket.light.connect_us = (now.saturating_sub(syn_ns) / 1_000) as u32;
     }

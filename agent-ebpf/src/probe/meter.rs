@@ -65,13 +65,14 @@ fn start() -> u64 {
 #[inline(always)]
 pub fn finish(work: Work, started: u64) {
     if started != 0 {
-        add(work, started);
+        // `add` is seldom in any cache, so the clock is read first.
+        add(work, now_ns().saturating_sub(started));
     }
 }
 
 #[inline(never)]
-fn add(work: Work, started: u64) {
-    let took = now_ns().saturating_sub(started).min(LONGEST_RUN_NS);
+fn add(work: Work, took: u64) {
+    let took = took.min(LONGEST_RUN_NS);
     if let Some([runs, nanos]) = own().and_then(|meter| meter.timed.get_mut(work as usize)) {
         (*runs, *nanos) = (*runs + 1, *nanos + took);
     }

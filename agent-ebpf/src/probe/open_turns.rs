@@ -46,7 +46,7 @@ fn entry<'a>(index: u32) -> Option<(&'a mut Timed, &'a mut FastTurn)> {
 }
 
 /// Takes the turn back from the fast path, and notes whether the agent has found it at rest.
-/// Says whether what the fast path saw is lost, with the entry.
+/// Says whether segments may be unaccounted for: the fast path has rested, or what it saw is lost with the entry.
 #[inline(never)]
 pub fn take_back(socket: &mut Socket) -> bool {
     let Some(fast) = fast_turn(socket.entry.into()) else {
@@ -54,6 +54,8 @@ pub fn take_back(socket: &mut Socket) -> bool {
     };
     let is_own = fast.tag == socket.cookie as u32;
     let was_fast = core::mem::take(&mut socket.is_fast);
+    socket.is_busy = is_own && fast.counter != 0;
+    let may_have_gap = was_fast && (!is_own || fast.weight == 0);
     if is_own && was_fast {
         fast.is_active = 0;
         if fast.number != socket.turn {
@@ -62,7 +64,7 @@ pub fn take_back(socket: &mut Socket) -> bool {
         fast.apply(&mut socket.light, &mut socket.turn);
     }
     if is_own && fast.is_taken == 0 {
-        return false;
+        return may_have_gap;
     }
     socket.has_entry = is_own;
     if socket.light.moved_ns != 0 && now_ns() > socket.light.moved_ns + QUIET_NS {
@@ -71,7 +73,7 @@ pub fn take_back(socket: &mut Socket) -> bool {
     if was_fast && !is_own {
         socket.turn = socket.turn.wrapping_add(MOST_FAST_TURNS);
     }
-    was_fast && !is_own
+    may_have_gap
 }
 
 #[inline(never)]

@@ -88,6 +88,8 @@ pub struct Socket {
     /// The fast path has had the turn since the slow one last ran.
     pub is_fast: bool,
     pub turns_until_plain: u8,
+    /// The agent has given its entry a counter.
+    pub is_busy: bool,
     pub light: Turn,
     pub wrote_ns: u64,
     pub sent_ns: u64,
@@ -149,9 +151,9 @@ impl Socket {
     /// Allows for the fast path, for a sweep, and for a gap in which the packet hooks were detached.
     #[inline(always)]
     pub fn catch_up(&mut self, tcp: Object) {
-        let is_lost = self.has_entry && open_turns::take_back(self);
+        let may_have_gap = self.has_entry && open_turns::take_back(self);
         let epoch = control::current().map_or(0, |control| control.light_epoch);
-        if self.light_epoch != epoch || is_lost {
+        if self.light_epoch != epoch || may_have_gap {
             self.light_epoch = epoch;
             light::resume(self, tcp);
         }
@@ -181,9 +183,13 @@ impl Socket {
     fn choose(&mut self, tcp: Object, request_seq: u32, now: u64) {
         self.is_for_parent = false;
         let port = self.server_port(tcp);
-        self.set_weight(match control::inspects() != level::NONE && self.has_calls {
+        let weight = match control::inspects() != level::NONE && self.has_calls {
             true => control::detail_weight_of_calls(self.cookie, self.weight, port, now),
             false => control::detail_weight(request_seq, port, now),
+        };
+        self.set_weight(match has_tiers() {
+            true => weight * self.light.weight as u16,
+            false => weight,
         });
     }
 
@@ -264,7 +270,8 @@ impl Socket {
             self.light_epoch = control::current().map_or(0, |control| control.light_epoch);
             (self.light.seen, self.light.ended_ns, self.light.connect_us) = (0, 0, 0);
             let response_seq = self.stream_ends(tcp).1;
-            light::open(&mut self.light, (request_seq, response_seq), now);
+            self.is_busy = false;
+            light::open(self, (request_seq, response_seq), now);
             self.light.seen = connecting * seen::CONNECTING;
             self.was_cut = false;
         }

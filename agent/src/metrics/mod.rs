@@ -171,8 +171,8 @@ impl State {
 #[rustfmt::skip]
 fn cost_figures(tiers: Standing) -> [(&'static str, f64, &'static str); 5] {
     [
-        ("tier", tiers.tier.into(), "1 while every RPC is detailed, 2 while every RPC is counted and timed, and 3 while counts are estimates."),
-        ("counted_one_in", tiers.counted_one_in.into(), "One RPC in this many is being counted and timed."),
+        ("tier", tiers.tier.into(), "1 while every RPC is detailed, 2 while every RPC is counted and timed, 3 while busy services' counts are estimates, and 4 while all are."),
+        ("counted_one_in", tiers.counted_one_in.into(), "One of a busy service's RPCs in this many is being counted and timed."),
         ("cost_seconds_total", tiers.totals.cost, "The CPU time of the agent and of every hook."),
         ("budget_seconds_total", tiers.totals.budget, "What --cpu-budget allowed of that."),
         ("load_seconds_total", tiers.totals.load, "The CPU time of all else on the host."),

@@ -26,7 +26,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use narrows_agent_ebpf::{
-    control::{Control, Loss, MAX_RINGS, MAX_SERVER_PORTS, Meter, Settings, TIME_ONE_RUN_IN},
+    control::{Control, Loss, MAX_RINGS, MAX_SERVER_PORTS, Meter, Settings, TIME_ONE_RUN_IN, Work},
     framing::level,
 };
 use narrows_telemetry::{inspect::Level, units::Instant};
@@ -266,8 +266,8 @@ impl Probe {
             .context("cannot set the sampling rates")
     }
 
-    /// The CPU seconds of all runs so far, by [`Work`](narrows_agent_ebpf::control::Work).
-    pub fn cpu_used(&self) -> Result<[f64; 3]> {
+    /// The CPU seconds of all runs so far, by [`Work`].
+    pub fn cpu_used(&self) -> Result<[f64; Work::KINDS]> {
         let meters = self.meter.get(&0, 0)?;
         Ok(std::array::from_fn(|work| {
             let timed = meters.iter().map(|meter| meter.0.timed[work]);

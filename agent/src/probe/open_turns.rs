@@ -53,7 +53,8 @@ impl OpenTurns {
         let is_moving = |&index: &usize| {
             let began_ns: u64 = self.fast.field(index, offset_of!(FastTurn, base_ns));
             let is_whole = self.fast.field::<u8>(index, offset_of!(FastTurn, is_whole)) != 0;
-            !sweep.is_last_look && is_whole && began_ns + QUIET_NS > sweep.now.0
+            !sweep.is_last_look
+                && ((is_whole && began_ns + QUIET_NS > sweep.now.0) || self.may_rest(index))
         };
         for index in (0..MAX_OPEN_TURNS).filter(|index| is_open(index) && !is_moving(index)) {
             let Some(timed) = self.read(index) else {
@@ -68,6 +69,14 @@ impl OpenTurns {
             }
             observe(&timing);
         }
+    }
+
+    /// Its connection may have moved on unseen.
+    fn may_rest(&self, index: usize) -> bool {
+        self.fast
+            .field::<u8>(index, offset_of!(FastTurn, is_active))
+            != 0
+            && self.fast.field::<u16>(index, offset_of!(FastTurn, weight)) == 0
     }
 
     fn read(&self, index: usize) -> Option<Timed> {

@@ -22,11 +22,13 @@ const MARGIN: f64 = 0.95;
 /// The share of that to aim for: with a good reserve, with a low one, and in debt. The rest fills the reserve.
 const AIM: [f64; 3] = [0.99, 0.95, 0.7];
 
-/// In seconds of budget: the most that the reserve holds, and how much of it is left by
-/// a burst that is recorded whole, and by a service that has had little detail.
+/// In seconds of budget: the most that the reserve holds, and what is low. Then how much of it is left by
+/// a burst that is recorded whole, by a service that has had little detail, and by one that has turned slow.
 const RESERVE: f64 = 10.0;
+const LOW: f64 = 5.0;
 const AFTER_BURST: f64 = 8.0;
-const AFTER_UNEXPLAINED: f64 = 5.0;
+const AFTER_UNEXPLAINED: f64 = 2.0;
+const AFTER_SLOW: f64 = -2.0;
 
 /// A light tier that is past the budget by itself stays on until it has taken this much more, or the debt is this deep.
 const MOST_OVERRUN: f64 = 2.0;
@@ -91,6 +93,8 @@ pub struct Activity {
     timed: u64,
     /// The seconds that the light tier's windows stood for.
     pub counting: f64,
+    /// Of the time that its hooks were attached, that outside windows.
+    pub resting: f64,
     /// With their weights.
     pub rpcs: f64,
     pub detailed: u64,
@@ -150,7 +154,7 @@ pub struct Clocks {
     pub cpus: f64,
     pub agent: f64,
     /// By [`Work`].
-    pub probe: [f64; 3],
+    pub probe: [f64; Work::KINDS],
 }
 
 /// The CPU time of the whole host, less what was idle or stolen.
@@ -211,14 +215,17 @@ pub struct Account {
     last: Clocks,
     pub totals: Totals,
     /// In seconds of budget.
-    reserve: f64,
+    pub reserve: f64,
     /// What the light tier has taken past the budget, since it last fitted.
     overrun: f64,
     /// What all but Narrows used in the last second.
     cores: f64,
     fixed: Ratio,
     unit: Ratio,
+    /// The light tier outside its fast path, and that path for each core in use: while it counts, and what share of that a rest costs.
     light: HookEstimate,
+    counting: Ratio,
+    resting: Ratio,
     tracepoints: HookEstimate,
     pub demand: Vec<(u16, f64)>,
 }
@@ -235,6 +242,8 @@ impl Account {
             fixed: Ratio::default(),
             unit: Ratio::default(),
             light: HookEstimate::default(),
+            counting: Ratio::default(),
+            resting: Ratio::default(),
             tracepoints: HookEstimate::default(),
             demand: Vec::new(),
         }
@@ -252,10 +261,14 @@ impl Account {
     pub fn settle(&mut self, now: Clocks, activity: Activity) {
         /// A host uses this much when it does nothing that the clocks can show.
         const LEAST_CORES: f64 = 0.05;
+        /// A shorter one has too few timed runs.
+        const SHORTEST_REST: f64 = 0.1;
         let last = std::mem::replace(&mut self.last, now);
         let probe = |work: Work| now.probe[work as usize] - last.probe[work as usize];
         let (elapsed, agent) = ((now.wall - last.wall).max(1e-3), now.agent - last.agent);
-        let cost = agent + probe(Work::Light) + probe(Work::Tracepoint) + probe(Work::Detail);
+        let fast = probe(Work::Counting) + probe(Work::Resting);
+        let cost =
+            agent + fast + probe(Work::Light) + probe(Work::Tracepoint) + probe(Work::Detail);
         self.cores = ((now.host - last.host - cost) / elapsed).max(LEAST_CORES);
         self.reserve = (self.reserve + elapsed - cost / self.budget()).clamp(-RESERVE, RESERVE);
         self.totals.cost += cost;
@@ -268,6 +281,16 @@ impl Account {
         let switching = activity.light.switching + activity.tracepoints.switching;
         self.light
             .add(probe(Work::Light) + for_light, activity.light, self.cores);
+        self.counting.add(
+            probe(Work::Counting),
+            (activity.light.attached - activity.resting) * self.cores,
+        );
+        if activity.resting > SHORTEST_REST {
+            self.resting.add(
+                probe(Work::Resting),
+                activity.resting * self.counting_rate(),
+            );
+        }
         self.tracepoints.add(
             probe(Work::Tracepoint) + attached - for_detail,
             activity.tracepoints,
@@ -277,7 +300,7 @@ impl Account {
             .add(probe(Work::Detail) + for_detail, activity.detailed_units);
         let fixed = (agent - attached - for_light - switching).max(0.0);
         self.fixed.add(fixed, elapsed);
-        let excess = (probe(Work::Light) + for_light + fixed) / self.budget() - elapsed;
+        let excess = (fast + probe(Work::Light) + for_light + fixed) / self.budget() - elapsed;
         self.overrun = if excess > 0.0 {
             self.overrun + excess
         } else {
@@ -291,13 +314,21 @@ impl Account {
         }
     }
 
+    fn counting_rate(&self) -> f64 {
+        self.cores * self.counting.value().unwrap_or_default()
+    }
+
     /// With no lingering, which depends on the RPCs.
     pub fn costs(&self, connections: usize) -> Costs {
         /// Until one has been recorded.
         const LIKELY_UNIT: f64 = 7e-6;
+        const LIKELY_REST: f64 = 0.5;
+        let (mut light, counting) = (self.light.at(self.cores), self.counting_rate());
+        light.rate += counting;
         Costs {
             fixed: self.fixed.value().unwrap_or_default(),
-            light: self.light.at(self.cores),
+            light,
+            rest_saves: counting * (1.0 - self.resting.value().unwrap_or(LIKELY_REST)).max(0.0),
             tracepoints: self.tracepoints.at(self.cores),
             most_at_once: match DETAILED_CONNECTIONS * self.cores.max(FLOOR_CORES) {
                 most if most < connections as f64 => most,
@@ -311,13 +342,12 @@ impl Account {
         let kept = match need {
             Need::None => RESERVE,
             Need::Unexplained => AFTER_UNEXPLAINED,
-            Need::TurnedSlow => 0.0,
+            Need::TurnedSlow => AFTER_SLOW,
         };
         Allowance {
             budget: self.budget(),
             target: self.budget()
-                * AIM[usize::from(self.reserve < AFTER_UNEXPLAINED)
-                    + usize::from(self.reserve < 0.0)],
+                * AIM[usize::from(self.reserve < LOW) + usize::from(self.reserve < 0.0)],
             extra: self.budget() * (self.reserve - kept).clamp(0.0, MOST_DRAWN),
             for_waiting: self.budget() * (self.reserve - kept + FOR_WAITING).clamp(0.0, MOST_DRAWN),
             is_needed: need != Need::None,
@@ -326,10 +356,10 @@ impl Account {
         }
     }
 
-    /// How many detailed events cost a second's budget.
+    /// How many detailed events cost a second's budget, once the host is no longer half idle.
     pub fn events_in_budget(&self) -> u64 {
         const LIKELY_EVENT: f64 = 1.5e-6;
-        (self.budget() / LIKELY_EVENT) as u64
+        (self.share * self.cores.max(FLOOR_CORES) / LIKELY_EVENT) as u64
     }
 
     /// Whether recording everything may go on, though it costs more than the budget.
@@ -357,14 +387,14 @@ mod tests {
         }
     }
 
-    /// Each second the host uses `cores` besides Narrows, and each of the agent and the three kinds of hook costs `each`.
+    /// Each second the host uses `cores` besides Narrows, and the agent and each kind of work cost `each`.
     fn run(account: &mut Account, seconds: u32, cores: f64, each: f64) {
         for _ in 0..seconds {
             let last = account.last;
             let now = Clocks {
                 cpus: last.cpus,
                 wall: last.wall + 1.0,
-                host: last.host + cores + 4.0 * each,
+                host: last.host + cores + 6.0 * each,
                 agent: last.agent + each,
                 probe: last.probe.map(|used| used + each),
             };
@@ -382,7 +412,7 @@ mod tests {
                 budget: allowed,
                 load,
             } = account.totals;
-            for (found, expected) in [(cost, 0.04), (allowed, budget), (load, 10.0 * cores)] {
+            for (found, expected) in [(cost, 0.06), (allowed, budget), (load, 10.0 * cores)] {
                 assert!((found - expected).abs() < 1e-9, "{found} for {expected}");
             }
         }
@@ -391,7 +421,7 @@ mod tests {
     #[test]
     fn what_a_burst_overspends_is_paid_back() {
         let mut account = Account::new(2.0, Clocks::default());
-        run(&mut account, 1, 1.0, 0.07);
+        run(&mut account, 1, 1.0, 0.28 / 6.0);
         let in_debt = account.allowance(Need::TurnedSlow);
         assert!(!account.covers_burst() && in_debt.extra == 0.0 && in_debt.target < 0.015);
         run(&mut account, 15, 1.0, 0.0);

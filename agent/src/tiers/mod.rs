@@ -85,6 +85,7 @@ impl Tiers {
                 detail: Window::ALWAYS,
                 one_in: 1,
                 light_weight: 1,
+                spares_quiet: 1,
                 has_tracepoints: 1,
                 ..Control::default()
             },
@@ -104,7 +105,7 @@ impl Tiers {
     pub fn standing(&self) -> Standing {
         Standing {
             tier: self.plan.tier(),
-            counted_one_in: self.plan.light_weight,
+            counted_one_in: self.plan.light_weight.into(),
             detailed_one_in: self.detailed_one_in,
             estimated: self.estimated,
             totals: self.account.totals,
@@ -116,9 +117,9 @@ impl Tiers {
         (self.light.is_attached, self.detail.is_attached)
     }
 
-    /// While the light tier takes turns, the last look at each stands in for sweeps.
+    /// While the packet hooks come and go, the last look at each stands in for sweeps.
     pub fn wants_sweeps(&self) -> bool {
-        self.light.window.until_ns == u64::MAX
+        self.light.window.until_ns == u64::MAX || self.plan.spares_quiet
     }
 
     /// Has the probe count in the other half of its counters.
@@ -178,20 +179,28 @@ impl Tiers {
                 .max(fixed + DETAIL_BESIDE_INSPECTION * allowance.budget);
             allowance.covers_light = true;
         }
-        let affordable = Span((1e9 * allowance.for_waiting / costs.tracepoints.rate) as u64);
+        // The packet hooks stay for as long as the tracepoints do.
+        let held_on =
+            f64::from(!self.plan.sees_all_packets()) * (costs.light.rate - costs.rest_saves);
+        let affordable =
+            Span((1e9 * allowance.for_waiting / (costs.tracepoints.rate + held_on)) as u64);
         self.detail_linger[1] = affordable.clamp(self.detail_linger[0], DETAIL_LINGER[1]);
         if self.plan != Plan::EVERYTHING || !self.account.covers_burst() {
             let wanted = self.plan.next(&costs, &self.account.demand, allowance);
             self.plan = self.plan.towards(wanted, unix_second);
         }
         debug!(
-            "{costs:.6?} {allowance:.5?} {:?} {:.4?}",
-            second.need, self.plan
+            "{costs:.6?} {allowance:.5?} {:.1} s in reserve {:?} {:.4?}",
+            self.account.reserve, second.need, self.plan
         );
         let now = clock::now();
         self.light.plan(self.plan.light, unix_second, start, now);
         self.detail.plan(self.plan.detail, unix_second, start, now);
         probe.set_thinned(&self.plan.thinned)?;
+        self.control.spares_quiet = self.plan.sees_all_packets().into();
+        if self.plan.sees_all_packets() {
+            self.attach_light(probe)?;
+        }
         self.control.one_in = if self.plan.thinned.is_empty() { 1 } else { 2 };
         self.publish(probe)
     }
@@ -208,12 +217,13 @@ impl Tiers {
         if is_due(&self.detail) {
             self.open_detail(probe)?;
         }
-        let light_is_over = self.light.lingered(now) >= Some(self.light_linger);
+        let light_is_over =
+            !self.plan.spares_quiet && self.light.lingered(now) >= Some(self.light_linger);
         if let Some(lingered) = self.detail.lingered(now) {
             let window_end = Instant(self.detail.window.until_ns);
             let is_done =
                 lingered >= DETAIL_LINGER[0] && !assembler.has_detail_from(window_end, now);
-            if light_is_over || is_done || lingered >= self.detail_linger[1] {
+            if is_done || lingered >= self.detail_linger[1] {
                 assembler.expect_cut();
                 self.cut_detail(probe)?;
                 return Ok(Step::CutDetail(now));
@@ -237,7 +247,8 @@ impl Tiers {
         let times = [
             self.light.opens_at(),
             self.detail.opens_at(),
-            end(&self.light, self.light_linger),
+            end(&self.light, self.light_linger)
+                .filter(|_| !self.plan.spares_quiet && !self.detail.is_attached),
             end(
                 &self.detail,
                 (lingered + lingered).clamp(DETAIL_LINGER[0], self.detail_linger[1]),
@@ -268,12 +279,17 @@ impl Tiers {
         Ok(())
     }
 
-    fn open_light(&mut self, probe: &mut Probe) -> Result<()> {
+    fn attach_light(&mut self, probe: &mut Probe) -> Result<()> {
         if !std::mem::replace(&mut self.light.is_attached, true) {
             let before = cpu_used(probe);
             probe.hooks.attach_light()?;
             self.activity.light.note_switch(cpu_used(probe) - before);
         }
+        Ok(())
+    }
+
+    fn open_light(&mut self, probe: &mut Probe) -> Result<()> {
+        self.attach_light(probe)?;
         self.light.open(clock::now());
         self.control.light_weight = self.plan.light_weight;
         self.publish(probe)
@@ -304,15 +320,10 @@ impl Tiers {
     }
 
     fn publish(&mut self, probe: &mut Probe) -> Result<()> {
-        let (light, detail) = (self.light.window, self.detail.window);
-        self.control.light = light;
+        self.control.light = self.light.window;
         self.control.has_tracepoints = self.detail.is_attached.into();
-        // A turn is detailed only if it is counted.
         self.control.detail = match self.detail.is_attached {
-            true => Window {
-                from_ns: detail.from_ns.max(light.from_ns),
-                until_ns: detail.until_ns.min(light.until_ns),
-            },
+            true => self.detail.window,
             false => Window::default(),
         };
         probe.set_control(self.control)
@@ -323,7 +334,10 @@ impl Tiers {
         let (elapsed, window) = ((now - since).as_secs(), self.light.window);
         let in_window = Instant(window.until_ns).min(now) - Instant(window.from_ns).max(since);
         self.activity.counting += in_window.as_secs() * f64::from(self.control.light_weight);
-        self.activity.light.attached += elapsed * f64::from(self.light.is_attached);
+        if self.light.is_attached {
+            self.activity.light.attached += elapsed;
+            self.activity.resting += elapsed - in_window.as_secs();
+        }
         self.activity.tracepoints.attached += elapsed * f64::from(self.detail.is_attached);
         if window.until_ns != u64::MAX {
             self.estimated += now - since;

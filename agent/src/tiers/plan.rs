@@ -10,6 +10,16 @@ const LIGHT_FITS: [f64; 2] = [0.95, 0.85];
 const DEARER_IN_TURNS: f64 = 2.5;
 const SAVING: f64 = 0.8;
 
+/// Only busy services take turns while the rest takes this share of the budget, or after a gap the second.
+const REST_FITS: [f64; 2] = [0.8, 0.7];
+
+/// As [`DEARER_IN_TURNS`], after a rest.
+const DEARER_AFTER_REST: f64 = 1.3;
+
+/// Counting them gets this share of what is then left, and one in this many at the least.
+const COUNTING_BESIDE_REST: f64 = 0.5;
+const HEAVIEST_BESIDE_REST: u16 = 16;
+
 /// Detail always gets this share of the budget, and this share once the light tier takes turns.
 const LEAST_DETAIL: f64 = 0.05;
 const DETAIL_IN_TURNS: f64 = 0.2;
@@ -21,13 +31,15 @@ const ROWS: [f64; 2] = [0.75, 0.25];
 const LONGEST_PERIOD: u32 = 16;
 const LONGEST_DUTY: f64 = 0.9;
 const SHORTEST_WINDOW: f64 = 0.002;
-const HEAVIEST: u32 = 1_000;
+const HEAVIEST: u16 = 1_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Costs {
     /// The agent's, whatever it records.
     pub fixed: f64,
     pub light: HookCosts,
+    /// How much less that is while busy services' connections rest.
+    pub rest_saves: f64,
     pub tracepoints: HookCosts,
     /// CPU seconds for a unit of [`Demand`] that is recorded in detail.
     pub unit: f64,
@@ -77,7 +89,9 @@ pub enum Share {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub light: Share,
-    pub light_weight: u32,
+    pub light_weight: u16,
+    /// The packet hooks stay attached between the light tier's windows, which are only for busy services.
+    pub spares_quiet: bool,
     pub detail: Share,
     /// The ports of which only one turn in so many is detailed, the busiest first.
     pub thinned: Vec<(u16, u32)>,
@@ -87,6 +101,7 @@ impl Plan {
     pub const EVERYTHING: Self = Self {
         light: Share::Always,
         light_weight: 1,
+        spares_quiet: false,
         detail: Share::Always,
         thinned: Vec::new(),
     };
@@ -96,8 +111,13 @@ impl Plan {
         match self.light {
             _ if *self == Self::EVERYTHING => 1,
             Share::Always => 2,
-            Share::Windows { .. } => 3,
+            Share::Windows { .. } if self.spares_quiet => 3,
+            Share::Windows { .. } => 4,
         }
+    }
+
+    pub fn sees_all_packets(&self) -> bool {
+        self.light == Share::Always || self.spares_quiet
     }
 
     pub fn next(&self, costs: &Costs, demand: &Demand, allowance: Allowance) -> Self {
@@ -110,7 +130,12 @@ impl Plan {
         let least = LEAST_DETAIL * budget;
         let light_cost = costs.fixed + costs.light.rate;
         let is_on = self.light == Share::Always;
-        let may_fit = costs.fixed + costs.light.rate / DEARER_IN_TURNS <= budget * LIGHT_FITS[1];
+        let dearer = if self.spares_quiet {
+            DEARER_AFTER_REST
+        } else {
+            DEARER_IN_TURNS
+        };
+        let may_fit = costs.fixed + costs.light.rate / dearer <= budget * LIGHT_FITS[1];
         let is_covered = if is_on {
             covers_light
         } else {
@@ -125,9 +150,29 @@ impl Plan {
         } else {
             target
         };
+        let at_rest = light_cost - costs.rest_saves;
+        if at_rest <= budget * REST_FITS[usize::from(!self.sees_all_packets())] {
+            let available = (target - at_rest).max(least);
+            let light_weight = ((costs.rest_saves / (COUNTING_BESIDE_REST * available)).ceil()
+                as u16)
+                .clamp(2, HEAVIEST_BESIDE_REST);
+            let length = f64::from(light_weight).recip();
+            let plan = Self {
+                light: Share::Windows { period: 1, length },
+                light_weight,
+                spares_quiet: true,
+                ..Self::EVERYTHING
+            };
+            return plan.with_detail(
+                costs,
+                demand,
+                (available - length * costs.rest_saves).max(least),
+                allowance,
+            );
+        }
         let available = (target - costs.fixed).max(least);
         let (period, duty) = costs.light.windows((1.0 - DETAIL_IN_TURNS) * available, 1);
-        let light_weight = (duty.recip().ceil() as u32).clamp(2, HEAVIEST);
+        let light_weight = (duty.recip().ceil() as u16).clamp(2, HEAVIEST);
         let length = f64::from(period) / f64::from(light_weight);
         let counting = (costs.light.overhead() + length * costs.light.rate) / f64::from(period);
         let plan = Self {
@@ -179,16 +224,18 @@ impl Plan {
                     .sum::<f64>()
         };
         let (least_period, longest) = match self.light {
-            Share::Always if hooks.rate + rows_cost(&[]) <= spend => return self,
-            Share::Always if hooks.rate <= for_hooks => {
+            Share::Windows { period, length } if !self.spares_quiet => {
+                (period, length / f64::from(period))
+            }
+            _ if hooks.rate + rows_cost(&[]) <= spend => return self,
+            _ if hooks.rate <= for_hooks => {
                 let room = (spend - hooks.rate).min(spare) / costs.unit;
                 return Self {
                     thinned: thin(demand, room, f64::ceil),
                     ..self
                 };
             }
-            Share::Always => (1, LONGEST_DUTY),
-            Share::Windows { period, length } => (period, length / f64::from(period)),
+            _ => (1, LONGEST_DUTY),
         };
         let (period, duty) = hooks.windows(for_hooks, least_period);
         let (secs, duty) = (f64::from(period), duty.min(longest));
@@ -295,6 +342,7 @@ mod tests {
             switch: 0.0004,
             linger: 0.002,
         },
+        rest_saves: 0.014,
         tracepoints: HookCosts {
             rate: 0.045,
             switch: 0.001,
@@ -349,10 +397,12 @@ mod tests {
                 .iter()
                 .map(|&(port, units)| units / one_in(&plan, port))
                 .sum();
-            let cost = COSTS.fixed
-                + usage(plan.light, COSTS.light).1
-                + tracepoints
-                + duty * units * COSTS.unit;
+            let (counted, in_turns) = usage(plan.light, COSTS.light);
+            let light = match plan.spares_quiet {
+                true => COSTS.light.rate - (1.0 - counted) * COSTS.rest_saves,
+                false => in_turns,
+            };
+            let cost = COSTS.fixed + light + tracepoints + duty * units * COSTS.unit;
             assert!(
                 (0.5..1.01).contains(&(cost / budget)),
                 "{cost} of {budget}: {plan:?}"
@@ -363,8 +413,8 @@ mod tests {
     #[test]
     fn tiers_follow_the_budget() {
         assert_eq!(
-            [1.0, 0.03, 0.01].map(|budget| plan(budget, false).tier()),
-            [1, 2, 3]
+            [1.0, 0.03, 0.015, 0.008].map(|budget| plan(budget, false).tier()),
+            [1, 2, 3, 4]
         );
     }
 

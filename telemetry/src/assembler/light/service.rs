@@ -31,6 +31,9 @@ const ENOUGH_WHEN_SLOW: u32 = 100;
 /// Detailed RPCs count for half after 30 s.
 const FADES: f64 = 0.977;
 
+/// A need outlasts its service's last RPC by this long: the next may be under way, or between windows.
+const NEED_LASTS_SECS: u32 = 2;
+
 /// How much a service needs the detailed tier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -62,6 +65,8 @@ pub(in crate::assembler) struct Service {
     was_slow: bool,
     recent_detail: f64,
     owed_detail: u32,
+    /// As of its last second with RPCs.
+    need: Need,
 }
 
 impl Service {
@@ -145,7 +150,10 @@ impl Service {
         self.recent_detail *= FADES;
         let Some((median, p90)) = latencies.quantile_us(0.5).zip(latencies.quantile_us(0.9)) else {
             self.idle_secs += 1;
-            return Need::None;
+            return match self.idle_secs <= NEED_LASTS_SECS {
+                true => self.need,
+                false => Need::None,
+            };
         };
         self.idle_secs = 0;
         let tail = latencies.quantile_us(1.0 - SLOW_ROWS as f64 / f64::from(latencies.total));
@@ -165,10 +173,11 @@ impl Service {
             self.owed_detail = ENOUGH_WHEN_SLOW;
         }
         self.was_slow = is_slow;
-        match self.recent_detail < ENOUGH_DETAIL {
+        self.need = match self.recent_detail < ENOUGH_DETAIL {
             _ if is_slow && self.owed_detail > 0 => Need::TurnedSlow,
             true => Need::Unexplained,
             false => Need::None,
-        }
+        };
+        self.need
     }
 }
