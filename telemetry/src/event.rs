@@ -263,6 +263,12 @@ pub struct SocketState {
     pub congestion_control: KernelName,
 }
 
+impl SocketState {
+    pub(crate) fn is_bbr(&self) -> bool {
+        self.congestion_control.0.starts_with(b"bbr")
+    }
+}
+
 /// A short name as the kernel stores it, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KernelName(pub [u8; 16]);

@@ -203,9 +203,11 @@ fn the_rules_are_those_of_their_version() {
         assert_eq!(row.causes.total_us(), row.latency_us());
         let parts =
             Phase::ALL.map(|phase| Constraint::ALL.map(|part| row.budget.in_phase(phase, part)));
-        // Only a call can wait behind another, and these are turns.
+        // Only a call can wait behind another, and these are turns. None is BBR's.
         let mut causes = row.causes.0.to_vec();
-        assert_eq!(causes.remove(Cause::HeadOfLine as usize), 0);
+        for cause in [Cause::HeadOfLine, Cause::BbrStall] {
+            assert_eq!(causes.remove(cause as usize), 0);
+        }
         checksum.update(
             format!(
                 "{} {} {} {parts:?} {:?} {causes:?}",

@@ -5,13 +5,18 @@
 use narrows_telemetry::{
     assembler::Assembler,
     budget::{Budget, Constraint},
-    event::{Endpoints, Event, EventKind, Qdisc, Sampling, Segment, SocketState, TcpFlags},
-    record::Role,
+    cause::Cause,
+    clue::Clue,
+    event::{
+        Endpoints, Event, EventKind, KernelName, Qdisc, Sampling, Segment, SocketState, TcpFlags,
+    },
+    record::{Record, Role},
     units::{Instant, Seq, Span},
 };
 
 const MSS: u32 = 1_000;
 const RTT_US: u64 = 10_000;
+const BBR: KernelName = KernelName(*b"bbr\0\0\0\0\0\0\0\0\0\0\0\0\0");
 
 /// A server on a 10 ms path that has read its request at time zero.
 struct Server {
@@ -87,9 +92,13 @@ impl Server {
         self.state.acked = Seq(up_to);
     }
 
-    fn budget(mut self) -> Budget {
+    fn row(mut self) -> Record {
         self.assembler.finish(Instant(0));
-        self.assembler.records()[0].budget
+        self.assembler.records().remove(0)
+    }
+
+    fn budget(self) -> Budget {
+        self.row().budget
     }
 }
 
@@ -240,20 +249,55 @@ fn a_pacing_timer_that_fires_late_is_the_hosts_wait() {
 /// BBR can take one delayed ACK for the path's rate. The next ACK mends that, too late for the timer that it has set.
 #[test]
 fn a_pacing_rate_that_collapsed_for_one_segment_is_no_full_path() {
-    let mut server = Server::new(100);
-    (server.state.paced, server.state.starting_up) = (true, false);
-    server.write(0, 3 * MSS);
-    for (segment, at_us, pacing_rate) in [
-        (1, 0, 1_000_000),
-        (2, 10_000, 10_000),
-        (3, 110_000, 1_000_000),
+    // The collapse may be the first thing seen of a sampled connection.
+    for rates in [
+        [1_000_000, 10_000, 1_000_000],
+        [10_000, 1_000_000, 1_000_000],
     ] {
-        server.state.pacing_rate = pacing_rate;
-        server.send(at_us, MSS);
-        server.state.pacing_rate = 1_000_000;
-        server.acked(at_us + RTT_US, segment * MSS);
+        let mut server = Server::new(100);
+        (server.state.paced, server.state.starting_up) = (true, false);
+        server.state.congestion_control = BBR;
+        server.write(0, 3 * MSS);
+        let mut at_us = 0;
+        for (segment, pacing_rate) in (1..).zip(rates) {
+            server.state.pacing_rate = pacing_rate;
+            server.send(at_us, MSS);
+            server.state.pacing_rate = 1_000_000;
+            server.acked(at_us + RTT_US, segment * MSS);
+            at_us += RTT_US.max(1_000_000 * u64::from(MSS) / pacing_rate);
+        }
+        let row = server.row();
+        assert_eq!(
+            [
+                row.budget[Constraint::CongestionControl],
+                row.causes[Cause::BbrStall]
+            ],
+            [100_000; 2]
+        );
     }
-    assert_eq!(server.budget()[Constraint::CongestionControl], 100_000);
+}
+
+/// Its start-up was not seen, as when a connection is sampled.
+#[test]
+fn a_pacing_rate_that_a_small_send_buffer_has_set_is_no_full_path() {
+    let mut server = Server::new(100);
+    server.assembler.consider(1, Clue::SendBuffer(4 * MSS));
+    server.state = SocketState {
+        paced: true,
+        starting_up: false,
+        congestion_control: BBR,
+        pacing_rate: 500_000,
+        send_buffer_full: true,
+        ..server.state
+    };
+    for round in 0..20 {
+        let at_us = u64::from(round) * (RTT_US + 6_000);
+        server.write(at_us, 4 * MSS);
+        (0..4).for_each(|segment| server.send(at_us + 2_000 * segment, MSS));
+        server.acked(at_us + 6_000 + RTT_US, 4 * MSS * (round + 1));
+    }
+    // The first round comes before the buffer is known to hold it up.
+    assert!(server.row().causes[Cause::Queue] <= 6_000);
 }
 
 #[test]

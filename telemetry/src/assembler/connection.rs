@@ -160,7 +160,7 @@ impl Connection {
             }
             (Clue::Parent(parent), _) => self.parent = parent,
             (_, None) => {}
-            (Clue::SendBuffer(bytes), Some(flow)) => flow.history.send_buffer = Some(bytes),
+            (Clue::SendBuffer(bytes), Some(flow)) => flow.outgoing.pace.send_buffer = Some(bytes),
             (Clue::Device(name), Some(flow)) => flow.history.device = Some(name),
             (Clue::Unread(time), Some(flow)) => {
                 (flow.thread.unread, flow.thread.worked) = (Some(*time), None);

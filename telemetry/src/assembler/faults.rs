@@ -2,12 +2,7 @@
 //!
 //! `docs/causes.md` gives each rule with what it can be mistaken for.
 
-use super::{
-    flow::Flow,
-    outgoing::Standing,
-    path::Path,
-    wait::{FILLS_WINDOW, Holder, MEMORY},
-};
+use super::{flow::Flow, outgoing::Standing, path::Path, wait::Holder};
 use crate::{
     budget::{Budget, Constraint},
     cause::{Cause, Causes, Evidence, Subject, word},
@@ -38,8 +33,7 @@ pub(super) struct History {
     largest_flight: u64,
     /// Why the current turn's congestion window began small, if that is known.
     window_start: Option<&'static str>,
-    pub send_buffer: Option<u32>,
-    buffer_filled_at: Option<Instant>,
+
     pub device: Option<KernelName>,
 }
 
@@ -105,8 +99,7 @@ impl Flow {
         }
         // BBR keeps its window through a silence.
         let is_reset = self.socket.is_none_or(|socket| {
-            u64::from(socket.cwnd_packets) <= GROWN_WINDOW
-                && !socket.congestion_control.0.starts_with(b"bbr")
+            u64::from(socket.cwnd_packets) <= GROWN_WINDOW && !socket.is_bbr()
         });
         let has_grown = largest_flight > GROWN_WINDOW * u64::from(self.outgoing.mss);
         let was_idle = now - self.outgoing.last_sent_at > LEAST_IDLE;
@@ -130,7 +123,7 @@ impl Flow {
             return;
         }
         if charged.1 == Holder::SendBuffer {
-            self.history.buffer_filled_at = Some(now);
+            self.outgoing.pace.buffer_filled_at = Some(now);
         }
         if let Some(evidence) = self.evidence_of_wait(before, charged, waited, path, now) {
             self.claim(evidence, waited);
@@ -151,6 +144,7 @@ impl Flow {
         now: Instant,
     ) -> Option<Evidence> {
         let at_sender = |cause: Cause| Evidence::at(self.role, cause);
+        let pace = &self.outgoing.pace;
         Some(match charged {
             (_, Holder::PeerWindow) => {
                 let round_trip = path.recent(now).unwrap_or_default();
@@ -158,9 +152,20 @@ impl Flow {
                     .windows
                     .evidence(self.role.other(), waited, round_trip)
             }
-            (_, Holder::SendBuffer) => at_sender(Cause::SendBuffer).value(self.history.send_buffer),
-            (Constraint::CongestionControl, Holder::Pacing) if self.paces_at_buffer(path, now) => {
-                at_sender(Cause::SendBuffer).value(self.history.send_buffer)
+            (_, Holder::SendBuffer) => at_sender(Cause::SendBuffer).value(pace.send_buffer),
+            (Constraint::CongestionControl, Holder::Pacing)
+                if self
+                    .socket
+                    .is_some_and(|socket| pace.has_collapsed(&socket)) =>
+            {
+                at_sender(Cause::BbrStall).value(pace.rate.and_then(|rate| rate.checked_mul(8)))
+            }
+            (Constraint::CongestionControl, Holder::Pacing)
+                if self
+                    .socket
+                    .is_some_and(|socket| pace.is_set_by_buffer(&socket, path.minimum(), now)) =>
+            {
+                at_sender(Cause::SendBuffer).value(pace.send_buffer)
             }
             (Constraint::RateLimiter, Holder::Pacing) => {
                 let limit = self
@@ -178,22 +183,6 @@ impl Flow {
             },
             _ => return None,
         })
-    }
-
-    /// BBR paces at the rate that it has achieved. If that empties the send buffer once a round trip, the buffer set it.
-    fn paces_at_buffer(&self, path: &Path, now: Instant) -> bool {
-        let known = self
-            .socket
-            .zip(self.history.send_buffer)
-            .zip(path.minimum());
-        let has_filled = self
-            .history
-            .buffer_filled_at
-            .is_some_and(|at| now - at < MEMORY);
-        has_filled
-            && known.is_some_and(|((socket, buffer), minimum)| {
-                socket.pacing_rate as f64 * minimum.as_secs() >= FILLS_WINDOW * f64::from(buffer)
-            })
     }
 
     /// In a capture, a window that has met no loss is taken to be in slow start.

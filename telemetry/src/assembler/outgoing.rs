@@ -268,7 +268,7 @@ impl Outgoing {
         }
         self.note_window();
         if let Some(state) = state.filter(|state| state.paced) {
-            self.pace.note(len, state, MEMORY, now);
+            self.pace.note(len, state, now);
         }
     }
 

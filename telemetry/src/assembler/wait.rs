@@ -242,6 +242,7 @@ impl Interval<'_> {
             _ if self.path_is_full() && self.known_bottleneck() == Some(Constraint::Bandwidth) => {
                 Constraint::Bandwidth
             }
+            Some(socket) if self.outgoing.pace.is_disowned(socket) => Constraint::CongestionControl,
             Some(socket) if self.paces_at(socket.peer_window.into()) => Constraint::RemoteHost,
             Some(socket)
                 if socket.starting_up
@@ -250,6 +251,14 @@ impl Interval<'_> {
                 self.small_window()
             }
             _ if let Some(constraint) = self.known_bottleneck() => constraint,
+            Some(socket)
+                if self
+                    .outgoing
+                    .pace
+                    .is_set_by_buffer(socket, self.path.minimum(), self.to) =>
+            {
+                self.small_window()
+            }
             Some(socket) if self.lost_lately() || !self.is_plateau(socket) => self.small_window(),
             _ => Constraint::Bandwidth,
         }

@@ -177,6 +177,10 @@ causes! {
             say("SYNs go unanswered, and are sent again", "Record on the server too: that tells a full listen queue from a drop on the path."),
         ],
     }
+    BbrStall {
+        name: "bbr-stall", meaning: "a pacing timer that BBR set from a collapsed estimate", under: &[CongestionControl], nature: Nature::Fault, end: "sender",
+        wordings: &[say("BBR on the {end} takes one late ACK for the path's rate, and holds the next segment back", "Use cubic on this path (`ip route change ... congctl cubic`).")],
+    }
     SlowStart {
         name: "slow-start", meaning: "a window still growing", under: &[CongestionControl], nature: Nature::Fault, end: "sender",
         wordings: &[

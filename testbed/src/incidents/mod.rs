@@ -204,11 +204,11 @@ mod tests {
 
     #[test]
     fn every_cause_is_planted_in_two_ways_and_once_more_among_those_held_out() -> Result<()> {
-        // The live tests of `--inspect` plant the first two.
+        // The live tests of `--inspect` plant the first two, and the experiment `noisy-neighbour` under BBR the third.
         let can_be_planted = |cause: &Cause| {
             !matches!(
                 cause,
-                Cause::FlowControl | Cause::HeadOfLine | Cause::Unknown
+                Cause::FlowControl | Cause::HeadOfLine | Cause::BbrStall | Cause::Unknown
             )
         };
         for (text, fewest) in [(TUNED_ON, 2), (HELD_OUT, 1)] {
