@@ -124,7 +124,7 @@ fn on_held_out_pairs_the_model_finds_the_order_that_a_markov_chain_cannot() {
             .unwrap()
     };
     assert!(
-        (1..5).all(|other| of_4_grams(0) < of_4_grams(other)),
+        (1..6).all(|other| of_4_grams(0) < of_4_grams(other)),
         "{}",
         score["orderings"]
     );

@@ -87,6 +87,14 @@ impl Buckets {
         (self.within[bucket].at(rng.r#gen()).round() as u64).max(1)
     }
 
+    pub(crate) fn means(&self) -> Vec<f32> {
+        let mean = |bucket: &Quantiles| {
+            let middle = |step: usize| bucket.at((step as f64 + 0.5) / STEPS_WITHIN as f64);
+            (0..STEPS_WITHIN).map(middle).sum::<f64>() as f32 / STEPS_WITHIN as f32
+        };
+        self.within.iter().map(mean).collect()
+    }
+
     /// Each bucket's share of a sequence of buckets.
     pub fn shares(&self, sequence: &[usize]) -> Vec<f32> {
         let mut shares = vec![0.0; self.count()];

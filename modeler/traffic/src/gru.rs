@@ -6,15 +6,13 @@
 
 use candle_core::{D, Device, Tensor, Var};
 use candle_nn::{Linear, Module, ops};
-use rand::{
-    Rng,
-    distributions::{Distribution, WeightedIndex},
-};
+use rand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Random, Result,
     layers::{self, Dense, matrix},
+    urn::Urn,
 };
 
 pub const WINDOW: usize = 16;
@@ -26,10 +24,6 @@ const HIDDEN: usize = 96;
 const BATCH: usize = 96;
 const RATE: f64 = 8e-3;
 const WEIGHT_DECAY: f64 = 0.1;
-
-/// A pair is drawn as often as fits in this many flows, and at most so many times.
-const FLOWS_DRAWN: usize = 1_024;
-const MOST_DRAWS: usize = 8;
 
 /// Added to a share before its logarithm is taken.
 const SHARE_FLOOR: f64 = 1e-6;
@@ -149,70 +143,31 @@ impl Gru {
 
     /// A sequence of buckets for each distribution, of the length that goes with it.
     ///
-    /// A distribution is a whole sequence's own, and a short draw with long runs may
-    /// stray far from it. So of several draws, the one nearest to it is kept.
+    /// Each keeps its distribution, and so its load, as nearly as whole flows allow.
     pub fn generate(
         &self,
         distributions: &[Vec<f32>],
         lengths: &[usize],
         rng: &mut Random,
     ) -> Result<Vec<Vec<usize>>> {
-        let draws = |pair: usize| (FLOWS_DRAWN / lengths[pair].max(1)).clamp(1, MOST_DRAWS);
-        let straying = |sequence: &[usize], shares: &[f32]| {
-            let mut surplus: Vec<f32> = shares
-                .iter()
-                .map(|share| -share * sequence.len() as f32)
-                .collect();
-            sequence.iter().for_each(|&bucket| surplus[bucket] += 1.0);
-            surplus.into_iter().map(f32::abs).sum::<f32>()
-        };
-        let mut best = self.draw(distributions, lengths, rng)?;
-        for round in 1..MOST_DRAWS {
-            let lengths: Vec<usize> = (0..lengths.len())
-                .map(|pair| {
-                    if round < draws(pair) {
-                        lengths[pair]
-                    } else {
-                        0
-                    }
-                })
-                .collect();
-            for ((best, drawn), shares) in best
-                .iter_mut()
-                .zip(self.draw(distributions, &lengths, rng)?)
-                .zip(distributions)
-            {
-                if !drawn.is_empty() && straying(&drawn, shares) < straying(best, shares) {
-                    *best = drawn;
-                }
-            }
-        }
-        Ok(best)
-    }
-
-    fn draw(
-        &self,
-        distributions: &[Vec<f32>],
-        lengths: &[usize],
-        rng: &mut Random,
-    ) -> Result<Vec<Vec<usize>>> {
         let live = self.live(distributions.first().map_or(0, Vec::len), None)?;
+        let mut urns: Vec<Urn> = distributions
+            .iter()
+            .zip(lengths)
+            .map(|(shares, &length)| Urn::fill(shares, length, rng))
+            .collect();
         let mut sequences = vec![Vec::new(); lengths.len()];
         loop {
             let going: Vec<usize> = (0..lengths.len())
                 .filter(|&pair| sequences[pair].len() < lengths[pair])
                 .collect();
             if going.is_empty() {
-                sequences
-                    .iter_mut()
-                    .zip(lengths)
-                    .for_each(|(sequence, &length)| sequence.truncate(length));
                 return Ok(sequences);
             }
             let mut state = None;
             for _ in 0..WINDOW {
                 let moment = |&pair: &usize| Moment {
-                    shares: &distributions[pair],
+                    shares: &urns[pair].shares,
                     before: &sequences[pair],
                 };
                 let moments: Vec<Moment<'_>> = going.iter().map(moment).collect();
@@ -223,10 +178,9 @@ impl Gru {
                 let chances: Vec<Vec<f32>> =
                     ops::softmax(&live.logits(next, &moments)?, D::Minus1)?.to_vec2()?;
                 for (&pair, chances) in going.iter().zip(chances) {
-                    let bucket = WeightedIndex::new(chances)
-                        .map_err(|_| Error::Damaged("weights"))?
-                        .sample(rng);
-                    sequences[pair].push(bucket);
+                    if sequences[pair].len() < lengths[pair] {
+                        sequences[pair].push(urns[pair].take(&chances, rng)?);
+                    }
                 }
             }
         }

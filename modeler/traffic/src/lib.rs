@@ -16,6 +16,7 @@ mod model;
 mod placement;
 mod quantiles;
 pub mod score;
+mod urn;
 mod vae;
 
 pub use self::{

@@ -116,7 +116,7 @@ impl Model {
                 loss,
             })
         };
-        let (decoder, codes) = vae::fit(&distributions, steps, &mut rng, report)?;
+        let (decoder, codes) = vae::fit(&distributions, buckets.means(), steps, &mut rng, report)?;
         let steps = length(flows / FLOWS_PER_GRU_STEP, GRU_STEPS);
         let report = |step, loss| {
             progress(Stage {

@@ -2,6 +2,8 @@
 //!
 //! The authors' loss is L1 on the shares. That is blind to how far a share has
 //! moved, so the earth mover's distance, by which models are scored, is added to it.
+//! Both lose the few elephants that make a pair's load, so the error in the
+//! logarithm of its mean size is added too.
 
 use candle_core::{D, Tensor};
 use rand::Rng;
@@ -14,13 +16,15 @@ use crate::{
 
 pub const LATENT: usize = 16;
 const WIDTHS: [usize; 2] = [96, 64];
+const LOAD_WEIGHT: f64 = 0.3;
 const KL_WEIGHT: f64 = 1e-3;
 const BATCH: usize = 128;
 const RATE: f64 = 4e-3;
 
-/// Gives the decoder, and each distribution's latent code.
+/// Gives the decoder, and each distribution's latent code. `sizes` are the buckets' means.
 pub fn fit(
     distributions: &[Vec<f32>],
+    sizes: Vec<f32>,
     steps: usize,
     rng: &mut Random,
     report: impl FnMut(usize, f32),
@@ -36,6 +40,8 @@ pub fn fit(
         Some(&mut variables),
     )?;
     let cumulate = Tensor::triu2(buckets, candle_core::DType::F32, &candle_core::Device::Cpu)?;
+    let sizes = matrix(sizes, buckets)?;
+    let log_load = |shares: &Tensor| shares.matmul(&sizes)?.log();
     // Square roots show the encoder rare buckets, and running sums show it which are neighbours.
     let encode = |shares: &Tensor| {
         through(
@@ -59,9 +65,13 @@ pub fn fit(
             (code.narrow(1, LATENT, LATENT)? - 4.0)?,
         );
         let latent = (&mean + (noise * (&log_variance * 0.5)?.exp()?)?)?;
-        let error = (candle_nn::ops::softmax(&through(&decoder, &latent)?, D::Minus1)? - &shares)?;
-        let distance =
-            (error.abs()?.sum_all()? + (error.matmul(&cumulate)?.abs()?.sum_all()? * 0.5)?)?;
+        let decoded = candle_nn::ops::softmax(&through(&decoder, &latent)?, D::Minus1)?;
+        let error = (&decoded - &shares)?;
+        let moved = error.matmul(&cumulate)?.abs()?.sum_all()?;
+        let load = (log_load(&decoded)? - log_load(&shares)?)?
+            .abs()?
+            .sum_all()?;
+        let distance = ((error.abs()?.sum_all()? + (moved * 0.5)?)? + (load * LOAD_WEIGHT)?)?;
         let divergence =
             (((mean.sqr()? + log_variance.exp()?)? - log_variance)? - 1.0)?.sum_all()?;
         Ok(((distance + (divergence * (KL_WEIGHT / 2.0))?)? / BATCH as f64)?)

@@ -18,6 +18,7 @@ pub const MODEL: &str = "model";
 pub const COMMON_PRACTICE: &str = "common practice";
 pub const TRAINING_PAIRS: &str = "the training pairs";
 pub const INDEPENDENT: &str = "independent draws";
+pub const SHUFFLED: &str = "the pair, shuffled";
 pub const MARKOV: &str = "Markov chain";
 pub const OWN_MARKOV: &str = "the pair's own chain";
 
@@ -27,6 +28,9 @@ const MOST_FLOWS: usize = 2_000;
 
 /// Sequences are made this many times for each held-out pair, since one draw is as noisy as the differences.
 const DRAWS: usize = 4;
+
+/// A slowdown error is the median of this many, each with new pairs and new arrivals.
+const SLOWDOWN_DRAWS: u64 = 10;
 
 #[derive(Debug, Serialize)]
 pub struct Score {
@@ -50,6 +54,7 @@ pub struct Population {
     /// From each real pair to the nearest generated one.
     pub coverage: Vec<f64>,
     pub log_slowdowns: Vec<f64>,
+    /// The median over ten draws. The lists are of the first.
     pub slowdown_distance: f64,
 }
 
@@ -98,21 +103,23 @@ pub fn score(model: &Model, training: &[Pair], held_out: &[Pair], seed: u64) -> 
     };
 
     let lengths: Vec<usize> = known.iter().map(Vec::len).collect();
-    let generated: Vec<Vec<u64>> = model
-        .generate(&lengths, None, None, seed)?
-        .into_iter()
-        .map(|trace| trace.sizes)
-        .collect();
-    let from_everything = |&length: &usize| {
+    let generate = |draw: u64| -> Result<Sizes> {
+        let traces = model.generate(&lengths, None, None, seed.wrapping_add(draw))?;
+        Ok(traces.into_iter().map(|trace| trace.sizes).collect())
+    };
+    let generated: Vec<Sizes> = (0..SLOWDOWN_DRAWS).map(generate).collect::<Result<_>>()?;
+    let mut from_everything = |&length: &usize| {
         (0..length)
             .filter_map(|_| everything.choose(&mut rng).copied())
             .collect()
     };
-    let common: Vec<Vec<u64>> = lengths.iter().map(from_everything).collect();
+    let common: Vec<Sizes> = (0..SLOWDOWN_DRAWS)
+        .map(|_| lengths.iter().map(&mut from_everything).collect())
+        .collect();
     let populations = [
-        (MODEL, &generated),
-        (COMMON_PRACTICE, &common),
-        (TRAINING_PAIRS, &known),
+        (MODEL, &generated[..]),
+        (COMMON_PRACTICE, &common[..]),
+        (TRAINING_PAIRS, std::slice::from_ref(&known)),
     ];
 
     let whole_training = scorer.sequences(training.iter().map(|pair| &pair.sizes));
@@ -135,18 +142,21 @@ pub fn score(model: &Model, training: &[Pair], held_out: &[Pair], seed: u64) -> 
         training_pairs: model.pairs,
         held_out_pairs: real.len(),
         populations: populations
-            .map(|(name, pairs)| scorer.population(name, pairs, &real))
+            .map(|(name, draws)| scorer.population(name, draws, &real))
             .into(),
         orderings: scorer.orderings(
             &whole_training,
             &scorer.sequences(real.iter().cycle().take(DRAWS * real.len())),
             &mut rng,
         )?,
-        real_log_slowdowns: scorer.log_slowdowns(&real),
-        copied_windows: copied(&generated),
+        real_log_slowdowns: scorer.log_slowdowns(&real, 0),
+        copied_windows: copied(&generated[0]),
         held_out_copied_windows: copied(&real),
     })
 }
+
+/// Of each pair's flows.
+type Sizes = Vec<Vec<u64>>;
 
 struct Scorer<'a> {
     model: &'a Model,
@@ -174,8 +184,8 @@ impl Scorer<'_> {
             .collect()
     }
 
-    fn log_slowdowns(&self, pairs: &[Vec<u64>]) -> Vec<f64> {
-        let mut rng = Random::seed_from_u64(self.seed);
+    fn log_slowdowns(&self, pairs: &[Vec<u64>], draw: u64) -> Vec<f64> {
+        let mut rng = Random::seed_from_u64(self.seed.wrapping_add(draw));
         Quantiles::exact(
             pairs
                 .iter()
@@ -188,20 +198,22 @@ impl Scorer<'_> {
     fn population(
         &self,
         generator: &'static str,
-        pairs: &[Vec<u64>],
+        draws: &[Sizes],
         real: &[Vec<u64>],
     ) -> Population {
-        let [ours, theirs] = [pairs, real].map(|pairs| self.distributions(&self.sequences(pairs)));
-        let log_slowdowns = self.log_slowdowns(pairs);
+        let [ours, theirs] =
+            [&draws[0], real].map(|pairs| self.distributions(&self.sequences(pairs)));
+        let distance = |(draw, pairs): (u64, &Sizes)| {
+            let [ours, theirs] = [pairs, real].map(|pairs| self.log_slowdowns(pairs, draw));
+            distances::between_samples(&ours, &theirs)
+        };
+        let distances = (0..SLOWDOWN_DRAWS).zip(draws.iter().cycle()).map(distance);
         Population {
             generator,
             accuracy: Quantiles::exact(distances::nearest(&ours, &theirs)).0,
             coverage: Quantiles::exact(distances::nearest(&theirs, &ours)).0,
-            slowdown_distance: distances::between_samples(
-                &log_slowdowns,
-                &self.log_slowdowns(real),
-            ),
-            log_slowdowns,
+            log_slowdowns: self.log_slowdowns(&draws[0], 0),
+            slowdown_distance: Quantiles::exact(distances.collect()).at(0.5),
         }
     }
 
@@ -251,6 +263,11 @@ impl Scorer<'_> {
                     lengths[pair],
                     rng,
                 )
+            }),
+            judge(SHUFFLED, &mut |pair| {
+                let mut sequence = real[pair].clone();
+                sequence.shuffle(rng);
+                sequence
             }),
         ])
     }
