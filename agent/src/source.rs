@@ -72,6 +72,7 @@ pub struct Source {
     sample: Sample,
     inspect: Level,
     cpu_budget: f64,
+    hold_tier_3: Option<u16>,
     /// Under `--sample auto`, once attached.
     tiers: Option<Tiers>,
     rows: u64,
@@ -114,6 +115,7 @@ impl Source {
             sample: options.sample,
             inspect: options.inspect,
             cpu_budget: options.cpu_budget,
+            hold_tier_3: options.hold_tier_3,
             tiers: None,
             rows: 0,
             events: 0,
@@ -147,6 +149,7 @@ impl Source {
                 self.assembler.use_tiers();
                 self.tiers = Some(Tiers::start(
                     self.cpu_budget,
+                    self.hold_tier_3,
                     self.inspect,
                     &mut self.probe,
                 )?);

@@ -35,19 +35,11 @@ impl Server {
             starting_up: true,
             ..SocketState::default()
         };
-        let endpoints = Endpoints {
-            local: "192.0.2.1:80".parse().unwrap(),
-            remote: "192.0.2.2:40000".parse().unwrap(),
-            netns: None,
-            role: Role::Server,
-            role_guessed: false,
-            midstream: false,
-        };
         let mut server = Self {
             assembler: Assembler::new(1),
             state,
         };
-        server.observe(0, EventKind::Open(&endpoints));
+        server.observe(0, EventKind::Open(&endpoints()));
         server.observe(0, EventKind::Established(&state));
         server.observe(0, EventKind::Received(&segment(0, 50, 0), Some(&state)));
         (server.state.received, server.state.read) = (Seq(50), Seq(50));
@@ -99,6 +91,17 @@ impl Server {
 
     fn budget(self) -> Budget {
         self.row().budget
+    }
+}
+
+fn endpoints() -> Endpoints {
+    Endpoints {
+        local: "192.0.2.1:80".parse().unwrap(),
+        remote: "192.0.2.2:40000".parse().unwrap(),
+        netns: None,
+        role: Role::Server,
+        role_guessed: false,
+        midstream: false,
     }
 }
 
@@ -164,10 +167,11 @@ fn one_late_round_trip_is_bandwidth_only_for_its_lateness() {
 #[test]
 fn pacing_is_named_after_what_set_its_rate() {
     // A segment each millisecond is ten in a round trip.
-    for (cwnd_packets, limit, expected) in [
-        (11, u64::MAX, Constraint::CongestionControl),
-        (20, u64::MAX, Constraint::Bandwidth),
-        (20, 1_000_000, Constraint::RateLimiter),
+    for (cwnd_packets, limit, retransmitted, expected) in [
+        (11, u64::MAX, 0, Constraint::CongestionControl),
+        (20, u64::MAX, 10, Constraint::Bandwidth),
+        (20, u64::MAX, 100, Constraint::Loss),
+        (20, 1_000_000, 0, Constraint::RateLimiter),
     ] {
         let mut server = Server::new(cwnd_packets);
         server.state = SocketState {
@@ -175,6 +179,8 @@ fn pacing_is_named_after_what_set_its_rate() {
             starting_up: false,
             pacing_rate: 1_000_000,
             pacing_limit: limit,
+            retransmitted,
+            delivered: 1_000,
             ..server.state
         };
         server.write(0, 100 * MSS);
@@ -308,4 +314,33 @@ fn a_reply_that_just_fills_the_send_buffer_waits_for_distance() {
     server.send(0, 8_000);
     server.acked(RTT_US, 8_000);
     assert_eq!(server.budget()[Constraint::Delay], RTT_US);
+}
+
+#[test]
+fn the_ack_of_data_that_was_sent_before_recording_began_is_no_round_trip() {
+    let mut server = Server::new(100);
+    let endpoints = Endpoints {
+        midstream: true,
+        ..endpoints()
+    };
+    server.assembler = Assembler::new(1);
+    server.observe(0, EventKind::Open(&endpoints));
+    server.state = SocketState {
+        sent: Seq(4 * MSS),
+        on_wire: Seq(4 * MSS),
+        written: Seq(8 * MSS),
+        ..server.state
+    };
+    server.send(0, 4 * MSS);
+    server.acked(40, 4 * MSS);
+    server.acked(RTT_US, 8 * MSS);
+    for round in 1..10 {
+        server.write(u64::from(round) * RTT_US, 4 * MSS);
+        server.send(u64::from(round) * RTT_US, 4 * MSS);
+        server.acked(u64::from(round + 1) * RTT_US, (round + 2) * 4 * MSS);
+    }
+    let row = server.row();
+    assert_eq!(row.metrics.min_rtt_us, Some(RTT_US as u32));
+    assert_eq!(row.budget[Constraint::Bandwidth], 0);
+    assert!(row.budget[Constraint::Delay] >= RTT_US);
 }

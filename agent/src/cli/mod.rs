@@ -161,6 +161,10 @@ pub struct WatchOptions {
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = percent)]
     pub cpu_budget: f64,
 
+    /// Stay in tier 3, and count one in N of a busy service's RPCs. No budget holds a noisy host there for a whole test
+    #[arg(long, hide = true, value_name = "N", value_parser = clap::value_parser!(u16).range(2..=16), conflicts_with = "inspect")]
+    pub hold_tier_3: Option<u16>,
+
     /// What to read of payload: `frames` tells HTTP/2's and gRPC's calls apart, and `names` adds endpoints and statuses
     #[arg(long, value_name = "none|frames|names", default_value = "none")]
     pub inspect: Level,

@@ -71,11 +71,18 @@ pub struct Tiers {
     estimated: Span,
     /// A gap in the packet hooks would lose frames and HPACK's tables, so they stay on at any cost.
     inspects: bool,
+    /// From `--hold-tier-3`.
+    held_weight: Option<u16>,
 }
 
 impl Tiers {
     /// All hooks are about to be attached.
-    pub fn start(percent: f64, inspect: Level, probe: &mut Probe) -> Result<Self> {
+    pub fn start(
+        percent: f64,
+        held_weight: Option<u16>,
+        inspect: Level,
+        probe: &mut Probe,
+    ) -> Result<Self> {
         let tiers = Self {
             activity: Activity::default(),
             account: Account::new(percent, clocks(probe)?),
@@ -97,6 +104,7 @@ impl Tiers {
             detailed_one_in: 1.0,
             estimated: Span::ZERO,
             inspects: inspect != Level::None,
+            held_weight,
         };
         probe.set_control(tiers.control)?;
         Ok(tiers)
@@ -185,7 +193,14 @@ impl Tiers {
         let affordable =
             Span((1e9 * allowance.for_waiting / (costs.tracepoints.rate + held_on)) as u64);
         self.detail_linger[1] = affordable.clamp(self.detail_linger[0], DETAIL_LINGER[1]);
-        if self.plan != Plan::EVERYTHING || !self.account.covers_burst() {
+        if let Some(weight) = self.held_weight {
+            self.plan = Plan::sparing_quiet(weight).with_detail(
+                &costs,
+                &self.account.demand,
+                allowance.target / 2.0,
+                allowance,
+            );
+        } else if self.plan != Plan::EVERYTHING || !self.account.covers_burst() {
             let wanted = self.plan.next(&costs, &self.account.demand, allowance);
             self.plan = self.plan.towards(wanted, unix_second);
         }

@@ -116,6 +116,19 @@ impl Plan {
         }
     }
 
+    /// Tier 3, short of its detail.
+    pub fn sparing_quiet(light_weight: u16) -> Self {
+        Self {
+            light: Share::Windows {
+                period: 1,
+                length: f64::from(light_weight).recip(),
+            },
+            light_weight,
+            spares_quiet: true,
+            ..Self::EVERYTHING
+        }
+    }
+
     pub fn sees_all_packets(&self) -> bool {
         self.light == Share::Always || self.spares_quiet
     }
@@ -156,17 +169,11 @@ impl Plan {
             let light_weight = ((costs.rest_saves / (COUNTING_BESIDE_REST * available)).ceil()
                 as u16)
                 .clamp(2, HEAVIEST_BESIDE_REST);
-            let length = f64::from(light_weight).recip();
-            let plan = Self {
-                light: Share::Windows { period: 1, length },
-                light_weight,
-                spares_quiet: true,
-                ..Self::EVERYTHING
-            };
-            return plan.with_detail(
+            let spare = available - costs.rest_saves / f64::from(light_weight);
+            return Self::sparing_quiet(light_weight).with_detail(
                 costs,
                 demand,
-                (available - length * costs.rest_saves).max(least),
+                spare.max(least),
                 allowance,
             );
         }
@@ -206,7 +213,13 @@ impl Plan {
     }
 
     /// `spare` is what the light tier leaves.
-    fn with_detail(self, costs: &Costs, demand: &Demand, spare: f64, allowance: Allowance) -> Self {
+    pub fn with_detail(
+        self,
+        costs: &Costs,
+        demand: &Demand,
+        spare: f64,
+        allowance: Allowance,
+    ) -> Self {
         let (hooks, spend) = (costs.tracepoints, spare + allowance.extra);
         let for_rows = ROWS[usize::from(allowance.is_needed)] * spare;
         let for_hooks = spend - for_rows;

@@ -169,3 +169,42 @@ fn the_advice_for_light_rpcs_is_to_record_more_detail() {
     let (_, summary, _) = folder.try_run("model t.csv -o out");
     assert!(summary.contains("These RPCs were only timed"), "{summary}");
 }
+
+#[test]
+fn repeated_syns_are_a_full_queue_only_near_one_that_their_server_recorded() {
+    let header = "start,host,role,local_addr,local_port,remote_addr,remote_port,kind,outcome,duration_us,latency_us,budget_loss_us,\
+        cause_accept_queue_us,cause_syn_loss_us,cause,cause_subject";
+    let asks = |time: &str, port: u16| {
+        format!(
+            "2026-03-01T12:{time}Z,c,client,192.0.2.2,40000,192.0.2.1,{port},rpc,complete,1000000,1000000,1000000,0,1000000,syn-loss,\n"
+        )
+    };
+    let overflow = "2026-03-01T12:00:00Z,s,server,192.0.2.1,80,192.0.2.3,40001,rpc,complete,1000000,1000000,1000000,1000000,0,accept-queue,overflow\n";
+    let folder = Folder::new();
+    folder.write(
+        "t.csv",
+        [
+            header,
+            "\n",
+            overflow,
+            &asks("00:05", 80),
+            &asks("00:06", 81),
+            &asks("00:30", 80),
+        ]
+        .concat(),
+    );
+    folder.run("model t.csv -o out");
+    let rows = folder.rows("out/labels.parquet");
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| (
+            row["cause"].as_str().unwrap(),
+            row["cause_subject"].as_str()
+        ))),
+        [
+            ("accept-queue", Some("overflow")),
+            ("accept-queue", Some("overflow")),
+            ("syn-loss", None),
+            ("syn-loss", None)
+        ]
+    );
+}

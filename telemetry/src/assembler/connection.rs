@@ -215,11 +215,16 @@ impl Connection {
             ..*state
         };
         self.flow
-            .get_or_insert_with(|| Self::flow_from_state(self.endpoints.role, &opening));
+            .get_or_insert_with(|| Self::flow_from_state(self.endpoints.role, &opening, self.now));
     }
 
-    fn flow_from_state(role: Role, state: &SocketState) -> Flow {
-        let outgoing = Outgoing::new(state.acked, state.sent, true);
+    fn flow_from_state(role: Role, state: &SocketState, now: Instant) -> Flow {
+        let mut outgoing = Outgoing::new(state.acked, true);
+        // What is in flight already was sent at no known time, so its ACK gives no round trip.
+        let sent = outgoing.locate(state.sent);
+        if sent > outgoing.sent {
+            outgoing.assume_sent(sent, now);
+        }
         Flow::new(role, outgoing, Incoming::new(state.received, state.read))
     }
 
@@ -228,11 +233,11 @@ impl Connection {
     fn follow(&mut self, ours: Seq, theirs: Seq, state: Option<&SocketState>, output: &mut Output) {
         let role = self.endpoints.role;
         let flow = self.flow.get_or_insert_with(|| match state {
-            Some(state) => Self::flow_from_state(role, state),
+            Some(state) => Self::flow_from_state(role, state, self.now),
             None => {
                 let ours = self.handshake.sent.map_or(ours, |syn| syn.data_seq);
                 let theirs = self.handshake.received.map_or(theirs, |syn| syn.data_seq);
-                let mut outgoing = Outgoing::new(ours, ours, false);
+                let mut outgoing = Outgoing::new(ours, false);
                 outgoing.mss = self.handshake.mss();
                 Flow::new(role, outgoing, Incoming::new(theirs, theirs))
             }

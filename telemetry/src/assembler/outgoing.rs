@@ -100,14 +100,13 @@ pub(super) struct Standing {
 }
 
 impl Outgoing {
-    pub fn new(acked: Seq, sent: Seq, sees_qdisc: bool) -> Self {
+    pub fn new(acked: Seq, sees_qdisc: bool) -> Self {
         let acked = Position::first(acked);
-        let sent = acked.nearest(sent).max(acked);
         Self {
             acked,
-            on_wire: sent,
-            sent,
-            written: sent,
+            on_wire: acked,
+            sent: acked,
+            written: acked,
             writing: false,
             fin: None,
             window_edge: None,

@@ -15,6 +15,9 @@ const PROBING_ROUND_TRIPS: u64 = 8;
 /// A rate this many times below the connection's fastest has collapsed.
 const COLLAPSE: u64 = 10;
 
+/// A path that is merely full loses fewer of BBR's packets than one in this many.
+const HEAVY_LOSS_ONE_IN: u32 = 50;
+
 #[derive(Debug, Default)]
 pub(super) struct Pace {
     /// When pacing will let the next segment go.
@@ -78,6 +81,13 @@ impl Pace {
                     socket.pacing_rate as f64 * round_trip.as_secs()
                         >= FILLS_WINDOW * f64::from(buffer)
                 })
+    }
+
+    /// Whether the kernel's counts are all that is known of how the rate came about, and they show heavy loss.
+    pub fn follows_unseen_loss(&self, socket: &SocketState) -> bool {
+        !self.saw_start_up
+            && !self.has_met_queue
+            && socket.retransmitted > socket.delivered / HEAVY_LOSS_ONE_IN
     }
 
     /// Whether the rate, at `now`, is what the path can carry.

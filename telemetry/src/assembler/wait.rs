@@ -259,6 +259,7 @@ impl Interval<'_> {
             {
                 self.small_window()
             }
+            Some(socket) if self.outgoing.pace.follows_unseen_loss(socket) => Constraint::Loss,
             Some(socket) if self.lost_lately() || !self.is_plateau(socket) => self.small_window(),
             _ => Constraint::Bandwidth,
         }

@@ -106,7 +106,7 @@ mod tests {
         fn causes_sum_to_the_latency_whatever_is_claimed(
             budget in uniform9(0..100_000_u64),
             setup in uniform9(0..100_000_u64),
-            claims in uniform26(0..200_000_u64),
+            claims in uniform(0..200_000_u64),
         ) {
             let (budget, setup) = (Waits(budget), Waits(setup));
             let causes = Causes::of_latency(budget, setup, Causes(claims));

@@ -21,7 +21,7 @@ const LEAST_RIGHT: f64 = 0.9;
 /// A fix has worked if it leaves at most this share of the client's mean.
 const MOST_LEFT: f64 = 0.6;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Model {
     blobs: Vec<Named>,
     findings: Vec<Named>,
@@ -158,7 +158,9 @@ fn score(incident: &Incident, options: &Options, folder: &Path) -> Result<Score>
         "records/server",
         "model-of-server",
         options,
-    )?;
+    );
+    // Beside a flood, the server's windows may all have missed the few requests.
+    let alone = alone.or_else(|error| options.flood.then(Model::default).ok_or(error))?;
     let first = |named: &[Named]| {
         named
             .first()

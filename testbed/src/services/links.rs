@@ -112,6 +112,7 @@ impl Trial {
         }
         sizes.retain(|&root, _| {
             rows.text(root, "role") != "client"
+                && rows.text(root, "recording_tier") != "light"
                 && rows.number(root, "server_port") == Some(WEB_PORT.into())
         });
         ensure!(!sizes.is_empty(), "no request to nginx was recorded");
@@ -119,7 +120,7 @@ impl Trial {
         let share = whole as f64 / sizes.len() as f64;
         let found = format!("{:.1}% of {}", 100.0 * share, sizes.len());
         let trees = claim(
-            "recorded requests whose trees are whole".to_owned(),
+            "detailed requests whose trees are whole".to_owned(),
             found,
             share,
             share >= FOR_LOOPS,

@@ -54,13 +54,24 @@ pub fn copy_shares(table: &mut DataFrame, pairs: &[(usize, usize)]) {
     divide(table, &Constraint::ALL.map(Constraint::column), pairs);
     divide(table, &Cause::ALL.map(Cause::column), pairs);
 
-    let mut sources = Vec::from_iter(0..table.height());
-    pairs.iter().for_each(|&(row, like)| sources[row] = like);
     // A light row lacks the last two, which would set it apart for no reason.
     let names = ["constraint", schema::CAUSE, "dscp", "congestion_control"]
         .into_iter()
         .chain(schema::EVIDENCE);
-    let named = names.filter_map(|name| table.column(name).ok().cloned());
+    copy_cells(table, names, pairs);
+}
+
+/// From the second row of each pair to the first.
+pub fn copy_cells<'a>(
+    table: &mut DataFrame,
+    names: impl IntoIterator<Item = &'a str>,
+    pairs: &[(usize, usize)],
+) {
+    let mut sources = Vec::from_iter(0..table.height());
+    pairs.iter().for_each(|&(row, like)| sources[row] = like);
+    let named = names
+        .into_iter()
+        .filter_map(|name| table.column(name).ok().cloned());
     let named = table::take(&table::from_columns(table.height(), named), &sources);
     for column in named.into_columns() {
         table::set(table, column);

@@ -6,6 +6,7 @@
 //! [`between`] two detailed rows that agree.
 
 mod between;
+mod overflow;
 mod unpaired;
 
 use foldhash::HashMap;
@@ -73,6 +74,7 @@ struct Fates {
 
 /// Rows outside `time` are left alone.
 pub fn merge(table: &mut DataFrame, time: TimeRange) {
+    overflow::spread(table);
     let tier = Cells::of(table, schema::TIER);
     let is_light = |&row: &usize| tier.text(row) == Some(Tier::Light.name());
     let has_light = tier.is_present() && (0..table.height()).any(|row| is_light(&row));

@@ -9,7 +9,7 @@ mod infer;
 mod order;
 mod spans;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use narrows_telemetry::{cause::Cause, schema};
 use polars_core::prelude::DataFrame;
 
@@ -23,6 +23,9 @@ use crate::{
 
 /// A batch is linked with this many rows of each of its neighbours: ten seconds of a host's, by default.
 const MARGIN_ROWS: usize = 20_000;
+
+/// A process's rows may be missing for this long before and after one that stands for others.
+const THINNED_AROUND_SECS: i64 = 2;
 
 /// The first rows of a batch, as context for the one before it.
 pub(crate) fn head(table: &DataFrame) -> Spans {
@@ -59,12 +62,24 @@ pub(crate) fn link(table: &mut DataFrame, neighbours: &[&Spans]) {
 
 /// Where rows are missing, the one request that holds a call may not be the one that made it.
 fn infer_the_rest(Spans { requests, calls }: &Spans, parents: &mut Parents) {
+    let second = |span: &Span| span.start.div_euclid(1_000_000);
+    let sampled = requests
+        .iter()
+        .chain(calls)
+        .filter(|span| !span.is_unsampled);
+    let thinned: HashSet<_> = sampled.map(|span| (span.process, second(span))).collect();
+    // A busy second keeps some rows that stand for themselves, beside those that stand for many.
+    let is_among_all = |call: &Span| {
+        let mut around = second(call) - THINNED_AROUND_SECS..=second(call) + THINNED_AROUND_SECS;
+        !around.any(|second| thinned.contains(&(call.process, second)))
+    };
     let mut processes = HashMap::<u64, [Vec<usize>; 2]>::default();
     for (side, spans) in [requests, calls].into_iter().enumerate() {
+        let takes_part = |span: &Span| span.is_unsampled && (side == 0 || is_among_all(span));
         for (index, span) in spans
             .iter()
             .enumerate()
-            .filter(|(_, span)| span.is_unsampled)
+            .filter(|(_, span)| takes_part(span))
         {
             if let Some(process) = span.process {
                 processes.entry(process).or_default()[side].push(index);

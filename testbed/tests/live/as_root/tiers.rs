@@ -207,12 +207,46 @@ fn slow_requests_within_a_flood_stand_for_themselves() {
 }
 
 #[test]
+fn while_a_flood_takes_turns_its_total_is_near_and_a_quiet_service_loses_nothing() {
+    let rig = rig!();
+    rig.nginx();
+    let _server = serve_quietly(&rig);
+    let agent = agent(&rig, &[AMPLE, "--hold-tier-3=2"]);
+    let steps = [&["20"; 60][..], &["drop", "1500"], &["20"; 60]].concat();
+    let answered = thread::scope(|scope| {
+        let flood = scope.spawn(|| saturate(&rig, "6"));
+        ask_quietly(&rig, &steps);
+        flood.join().unwrap()
+    });
+    assert_eq!(rig.metric("narrows_agent_tier"), 3.0);
+    agent.stop().unwrap();
+
+    let quiet = rows_of_port(&rig, QUIET_PORT);
+    assert_eq!(
+        Vec::from_iter(
+            quiet
+                .iter()
+                .map(|row| (row.int("request_bytes"), row.int("weight")))
+        ),
+        Vec::from_iter((1_000..).take(steps.len()).map(|bytes| (bytes, 1)))
+    );
+    // No RPC is made of two that a rest came between. The first and the last second's windows may miss the flood.
+    let rows = rows_of_port(&rig, 80);
+    assert!(rows.iter().all(|row| row.int("response_bytes") < 2_500));
+    let total: i64 = rows.iter().map(|row| row.int("weight")).sum();
+    assert!(
+        total != answered && (total - answered).abs() < answered / 4,
+        "{total} for {answered}"
+    );
+}
+
+#[test]
 fn past_its_budget_the_light_tier_takes_turns_and_the_modeler_says_so() {
     let rig = rig!();
     rig.nginx();
     let agent = agent(&rig, &[SCANT]);
     let answered = saturate(&rig, "8");
-    assert_eq!(rig.metric("narrows_agent_tier"), 3.0);
+    assert_eq!(rig.metric("narrows_agent_tier"), 4.0);
     agent.stop().unwrap();
 
     let rows = rows_of_port(&rig, 80);
