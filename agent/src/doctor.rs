@@ -154,6 +154,10 @@ fn privileges() -> Result<()> {
         "not permitted to load the probe without {}: run as root (sudo), or grant those capabilities",
         lacking.join(", ")
     );
+    ensure!(
+        !probe::is_bpf_filtered(),
+        "the bpf system call is refused, though the capabilities are there: allow it in this container's or unit's seccomp profile"
+    );
     Ok(())
 }
 

@@ -177,3 +177,21 @@ fn a_wrong_opentelemetry_setting_is_named_and_no_secret_is_repeated() {
         assert!(said.contains(words) && !said.contains("hunter2"), "{said}");
     }
 }
+
+#[test]
+fn the_manual_gives_only_options_that_there_are() {
+    let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+    let text: String = pages
+        .flatten()
+        .flat_map(|page| fs::read_to_string(page.path()))
+        .collect();
+    let lines = Vec::from_iter(
+        text.lines()
+            .filter_map(|line| line.strip_prefix("    sudo narrows-agent ")),
+    );
+    assert!(lines.len() > 5);
+    for line in lines {
+        let words = Vec::from_iter(line.split(' ').chain(["--help"]));
+        assert!(agent(&words).output().unwrap().status.success(), "{line}");
+    }
+}

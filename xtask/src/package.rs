@@ -42,7 +42,7 @@ pub const AGENT: Package = Package {
         ("deploy/alerts.yml", "usr/share/narrows/alerts.yml"),
         ("deploy/dashboard.json", "usr/share/narrows/dashboard.json"),
     ],
-    pages: &["operating", "recording", "sampling", "inspecting", "opentelemetry"],
+    pages: &["diagnosing", "operating", "containers", "recording", "sampling", "inspecting", "opentelemetry"],
 };
 
 #[rustfmt::skip]
@@ -52,7 +52,10 @@ pub const MODELER: Package = Package {
     control: "modeler-control",
     scripts: &[],
     files: &[],
-    pages: &["modeling", "report", "services", "causes", "constraints", "columns", "latency", "whatif", "scale", "causal", "traffic"],
+    pages: &[
+        "diagnosing", "services", "comparing", "report", "whatif", "captures", "modeling", "scale", "tables", "causal", "traffic",
+        "causes", "constraints", "latency", "rows", "columns", "blobs",
+    ],
 };
 
 /// With `test`, the .debs are then installed in a throwaway root, and record and model.

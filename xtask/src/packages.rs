@@ -66,6 +66,13 @@ pub const VM: &[Need<'_>] = &[
     ("depmod", "kmod"),
 ];
 
+pub const CONTAINERS: &[Need<'_>] = &[
+    ("podman", "podman"),
+    ("containerd", "containerd"),
+    ("runc", "runc"),
+    ("/usr/share/doc/python3-yaml", "python3-yaml"),
+];
+
 pub fn install_missing(needs: &[Need<'_>]) -> Result<()> {
     let mut missing: Vec<&str> = needs
         .iter()

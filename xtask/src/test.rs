@@ -34,6 +34,7 @@ pub fn run(all: bool) -> Result<()> {
         package::run_live_tests("as_root::crashes::a_hundred_kills", &[])?;
         package::run(&[package::AGENT, package::MODELER], true)?;
         vm::run(&[])?;
+        vm::run(&["in_containers::"])?;
 
         packages::install_missing(&[("java", "default-jre-headless")])?;
         shell::run(test().args(["--test", "cli", "--", "--ignored"]))?;

@@ -38,6 +38,12 @@ pub fn run(filters: &[&str]) -> Result<()> {
         ]
         .concat(),
     )?;
+    if filters
+        .iter()
+        .any(|filter| filter.contains("in_containers"))
+    {
+        packages::install_missing(packages::CONTAINERS)?;
+    }
     shell::build_workspace()?;
     let filters = if filters.is_empty() {
         SHORT_SET.to_owned()
@@ -53,7 +59,6 @@ pub fn run(filters: &[&str]) -> Result<()> {
         .map(Kernel::fetch)
         .collect::<Result<_>>()?;
     let run_on = |kernel: &Kernel| {
-        eprintln!("Booting Linux {}", kernel.release);
         ensure!(
             kernel.boot(&command)?,
             "the live tests failed on Linux {}",
@@ -155,17 +160,22 @@ impl Kernel {
             .arg(initramfs);
         qemu.arg("-kernel")
             .arg(self.root.join(format!("boot/vmlinuz-{}", self.release)));
-        let console = shell::output(qemu.stdin(Stdio::null()))?;
-        // The firmware's lines clear the terminal.
-        println!(
-            "Linux {}: {}",
+        let log = shell::target_dir()
+            .join("vm")
+            .join(format!("{}.log", self.release));
+        eprintln!(
+            "Booting Linux {}, with its console in {}",
             self.release,
-            console
-                .split_once("narrows-vm: started")
-                .map_or(&*console, |(_, rest)| rest)
-                .trim()
+            log.display()
         );
-        Ok(console.contains(PASSED))
+        let ended = shell::run(qemu.stdin(Stdio::null()).stdout(fs::File::create(&log)?));
+        let console = String::from_utf8_lossy(&fs::read(log)?).into_owned();
+        // The firmware's lines clear the terminal.
+        let (_, said) = console
+            .split_once("narrows-vm: started")
+            .unwrap_or(("", &console));
+        println!("Linux {}: {}", self.release, said.trim());
+        ended.map(|()| console.contains(PASSED))
     }
 
     fn initramfs(&self, command: &str) -> Result<PathBuf> {

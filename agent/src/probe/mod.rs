@@ -40,6 +40,7 @@ use self::{
 pub use self::{
     btf::{BTF_PATH, KernelTypes},
     open_turns::Sweep,
+    syscall::is_bpf_filtered,
     translate::Report,
 };
 use crate::{

@@ -1,4 +1,4 @@
-//! Links to cgroups as bare descriptors, which aya has no call for.
+//! The uses of `bpf` that aya has no call for.
 
 use std::{
     io,
@@ -39,4 +39,11 @@ pub fn link_to_cgroup(
             descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
         }
     }
+}
+
+/// The kernel says that an unknown command is invalid, so any other error is a filter's.
+pub fn is_bpf_filtered() -> bool {
+    // SAFETY: the kernel reads no attributes of no length.
+    unsafe { libc::syscall(libc::SYS_bpf, u32::MAX, 0, 0) };
+    nix::errno::Errno::last() != nix::errno::Errno::EINVAL
 }

@@ -11,6 +11,7 @@ mod endpoints;
 mod explain;
 mod latency;
 mod manners;
+mod manual;
 mod model;
 mod prometheus;
 mod recordings;

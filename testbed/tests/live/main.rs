@@ -14,6 +14,6 @@ macro_rules! rig {
 
 mod as_root;
 mod grpc;
-
+mod in_containers;
 mod in_vm;
 mod rig;
