@@ -41,9 +41,14 @@ pub fn link_to_cgroup(
     }
 }
 
-/// The kernel says that an unknown command is invalid, so any other error is a filter's.
+/// The kernel says that an unknown command is invalid. A seccomp profile says that it is forbidden, or missing.
 pub fn is_bpf_filtered() -> bool {
+    /// Higher bits are flags, with which newer kernels read further arguments.
+    const UNKNOWN_COMMAND: u32 = 0xffff;
     // SAFETY: the kernel reads no attributes of no length.
-    unsafe { libc::syscall(libc::SYS_bpf, u32::MAX, 0, 0) };
-    nix::errno::Errno::last() != nix::errno::Errno::EINVAL
+    unsafe { libc::syscall(libc::SYS_bpf, UNKNOWN_COMMAND, 0, 0) };
+    matches!(
+        std::io::Error::last_os_error().raw_os_error(),
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS)
+    )
 }
