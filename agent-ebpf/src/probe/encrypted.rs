@@ -23,6 +23,8 @@ pub fn payload_len(packet_len: u32, waiting: u32, mss: u32) -> u32 {
     let room = packet_len.saturating_sub(LEAST_OVERHEAD);
     match room.checked_rem(mss) {
         _ if waiting <= room => waiting,
+        // A window or a record's end can cut a segment short, though more is waiting.
+        _ if room < mss && packet_len > LONGEST_ACK => room,
         Some(odd) => room - odd,
         None => 0,
     }

@@ -121,24 +121,28 @@ fn cake_and_netem_are_rate_limiters_only_with_a_rate() {
     );
 }
 
+fn encrypt(rig: &Rig, mode: &str) {
+    let ends = [&rig.server.near, &rig.client.near];
+    for own in ends {
+        for (spi, [from, to]) in [(1_000, ends), (2_000, [ends[1], ends[0]])] {
+            let direction = if from.v4 == own.v4 { "out" } else { "in" };
+            let route = format!("src {} dst {}", from.v4, to.v4);
+            let commands = format!(
+                "ip xfrm state add {route} proto esp spi {spi} mode {mode} aead rfc4106(gcm(aes)) 0x{} 128; \
+                     ip xfrm policy add {route} dir {direction} tmpl {route} proto esp mode {mode}",
+                "2a".repeat(20)
+            );
+            rig.configure(&own.node, &commands);
+        }
+    }
+}
+
 #[test]
 #[ignore = "run by `cargo xtask vm-test`"]
 fn ipsec_changes_no_size_or_outcome_and_hides_no_shaper() {
     for mode in ["transport", "tunnel"] {
         let rig = with_qdisc(rig!(), "tbf rate 4mbit burst 4000 limit 300000");
-        let ends = [&rig.server.near, &rig.client.near];
-        for own in ends {
-            for (spi, [from, to]) in [(1_000, ends), (2_000, [ends[1], ends[0]])] {
-                let direction = if from.v4 == own.v4 { "out" } else { "in" };
-                let route = format!("src {} dst {}", from.v4, to.v4);
-                let commands = format!(
-                    "ip xfrm state add {route} proto esp spi {spi} mode {mode} aead rfc4106(gcm(aes)) 0x{} 128; \
-                     ip xfrm policy add {route} dir {direction} tmpl {route} proto esp mode {mode}",
-                    "2a".repeat(20)
-                );
-                rig.configure(&own.node, &commands);
-            }
-        }
+        encrypt(&rig, mode);
         let rows = rig.record_bulk(false);
         assert_eq!(
             leading(&rows),
@@ -147,6 +151,16 @@ fn ipsec_changes_no_size_or_outcome_and_hides_no_shaper() {
             rows[1].0
         );
     }
+}
+
+#[test]
+#[ignore = "run by `cargo xtask vm-test`"]
+fn a_short_segment_under_encryption_is_not_missed() {
+    let rig = with_qdisc(rig!(), "tbf rate 4mbit burst 4000 limit 300000");
+    encrypt(&rig, "transport");
+    let [servers, _] = rig.record("cut_short");
+    assert_eq!(sizes(&servers), [(100, 80_700)]);
+    assert!(!column(&servers, "flags").concat().contains("events-lost"));
 }
 
 #[test]

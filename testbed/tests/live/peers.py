@@ -343,6 +343,18 @@ def bulk_client(connection):
         ask(connection, 100, 150_000)
 
 
+def cut_short_server(connection):
+    """A record ends in mid-segment, with more waiting behind it."""
+    take(connection, 100)
+    for size in [40_000, 700, 40_000]:
+        connection.sendall(bytes(size), socket.MSG_EOR)
+    await_close(connection)
+
+
+def cut_short_client(connection):
+    ask(connection, 100, 80_700)
+
+
 def sockmap_server(connection):
     """Has the kernel read in softirq, through a stream parser that passes every byte on."""
 
