@@ -48,7 +48,7 @@ pub fn is_bpf_filtered() -> bool {
     // SAFETY: the kernel reads no attributes of no length.
     unsafe { libc::syscall(libc::SYS_bpf, UNKNOWN_COMMAND, 0, 0) };
     matches!(
-        std::io::Error::last_os_error().raw_os_error(),
+        io::Error::last_os_error().raw_os_error(),
         Some(libc::EPERM | libc::EACCES | libc::ENOSYS)
     )
 }

@@ -1,6 +1,7 @@
 //! What to record in the next second, given what everything costs. Rates are in cores, and times in seconds.
 
 use narrows_agent_ebpf::control::MAX_THINNED_PORTS;
+use narrows_telemetry::assembler::QUIET_ROWS;
 
 /// The light tier stays on while it takes this share of the budget, and comes back on at the second.
 const LIGHT_FITS: [f64; 2] = [0.95, 0.85];
@@ -16,16 +17,20 @@ const REST_FITS: [f64; 2] = [0.8, 0.7];
 /// As [`DEARER_IN_TURNS`], after a rest.
 const DEARER_AFTER_REST: f64 = 1.3;
 
-/// Counting them gets this share of what is then left, and one in this many at the least.
-const COUNTING_BESIDE_REST: f64 = 0.5;
+/// While a service needs detail and the reserve has none to give, busy services rest if the light tier takes
+/// this share of the budget, and resting saves the second.
+const CROWDS_OUT: (f64, f64) = (0.7, 0.2);
+
+/// Counting them gets this share of what is then left, and one in this many at the least. Here
+/// and below, the second of a pair is for when a service needs detail, which only more time can give it.
+const COUNTING_BESIDE_REST: [f64; 2] = [0.5, 0.2];
 const HEAVIEST_BESIDE_REST: u16 = 16;
 
 /// Detail always gets this share of the budget, and this share once the light tier takes turns.
 const LEAST_DETAIL: f64 = 0.05;
-const DETAIL_IN_TURNS: f64 = 0.2;
+const DETAIL_IN_TURNS: [f64; 2] = [0.2, 0.5];
 
 /// Of what detail gets, this share goes on rows and the rest on keeping the tracepoints attached.
-/// The second is for when a service needs detail, which only more time can give it.
 const ROWS: [f64; 2] = [0.75, 0.25];
 
 const LONGEST_PERIOD: u32 = 16;
@@ -154,21 +159,28 @@ impl Plan {
         } else {
             may_fit && allowance.covers_trial
         };
-        if light_cost <= budget * LIGHT_FITS[usize::from(!is_on)] || is_covered {
+        let need = usize::from(allowance.is_needed);
+        let at_rest = light_cost - costs.rest_saves;
+        let rest_fits = at_rest <= budget * REST_FITS[usize::from(!self.sees_all_packets())];
+        let crowds_out = allowance.is_needed
+            && allowance.extra < budget
+            && light_cost > CROWDS_OUT.0 * budget
+            && costs.rest_saves > CROWDS_OUT.1 * budget;
+        let light_fits = light_cost <= budget * LIGHT_FITS[usize::from(!is_on)] || is_covered;
+        if light_fits && !(crowds_out && rest_fits) {
             let spare = (target - light_cost).max(least);
             return Self::EVERYTHING.with_detail(costs, demand, spare, allowance);
         }
-        let target = if may_fit {
+        let target = if may_fit && !allowance.is_needed {
             target.min(SAVING * budget)
         } else {
             target
         };
-        let at_rest = light_cost - costs.rest_saves;
-        if at_rest <= budget * REST_FITS[usize::from(!self.sees_all_packets())] {
+        if rest_fits {
             let available = (target - at_rest).max(least);
-            let light_weight = ((costs.rest_saves / (COUNTING_BESIDE_REST * available)).ceil()
-                as u16)
-                .clamp(2, HEAVIEST_BESIDE_REST);
+            let light_weight =
+                ((costs.rest_saves / (COUNTING_BESIDE_REST[need] * available)).ceil() as u16)
+                    .clamp(2, HEAVIEST_BESIDE_REST);
             let spare = available - costs.rest_saves / f64::from(light_weight);
             return Self::sparing_quiet(light_weight).with_detail(
                 costs,
@@ -178,7 +190,9 @@ impl Plan {
             );
         }
         let available = (target - costs.fixed).max(least);
-        let (period, duty) = costs.light.windows((1.0 - DETAIL_IN_TURNS) * available, 1);
+        let (period, duty) = costs
+            .light
+            .windows((1.0 - DETAIL_IN_TURNS[need]) * available, 1);
         let light_weight = (duty.recip().ceil() as u16).clamp(2, HEAVIEST);
         let length = f64::from(period) / f64::from(light_weight);
         let counting = (costs.light.overhead() + length * costs.light.rate) / f64::from(period);
@@ -221,7 +235,20 @@ impl Plan {
         allowance: Allowance,
     ) -> Self {
         let (hooks, spend) = (costs.tracepoints, spare + allowance.extra);
-        let for_rows = ROWS[usize::from(allowance.is_needed)] * spare;
+        let (least_period, longest) = match self.light {
+            Share::Windows { period, length } if !self.spares_quiet => {
+                (period, length / f64::from(period))
+            }
+            _ => (1, LONGEST_DUTY),
+        };
+        // The tracepoints cost the same however few rows they give, so a need is not met by thinning quiet ports.
+        let quiet_units = demand.iter().map(|port| port.1.min(QUIET_ROWS.into()));
+        let for_quiet = match allowance.is_needed {
+            true => hooks.rate.min(costs.unit * quiet_units.sum::<f64>()),
+            false => 0.0,
+        };
+        let for_rows = (ROWS[usize::from(allowance.is_needed)] * spare)
+            .max(for_quiet * (spend / (hooks.rate + for_quiet)).min(longest));
         let for_hooks = spend - for_rows;
         let rows_cost = |thinned: &[(u16, u32)]| {
             let one_in = |port: u16| {
@@ -236,20 +263,16 @@ impl Plan {
                     .map(|&(port, units)| units / f64::from(one_in(port)))
                     .sum::<f64>()
         };
-        let (least_period, longest) = match self.light {
-            Share::Windows { period, length } if !self.spares_quiet => {
-                (period, length / f64::from(period))
-            }
-            _ if hooks.rate + rows_cost(&[]) <= spend => return self,
-            _ if hooks.rate <= for_hooks => {
-                let room = (spend - hooks.rate).min(spare) / costs.unit;
-                return Self {
-                    thinned: thin(demand, room, f64::ceil),
-                    ..self
-                };
-            }
-            _ => (1, LONGEST_DUTY),
-        };
+        if self.sees_all_packets() && hooks.rate + rows_cost(&[]) <= spend {
+            return self;
+        }
+        if self.sees_all_packets() && hooks.rate <= for_hooks.min(spend - for_quiet) {
+            let room = (spend - hooks.rate).min(spare.max(for_quiet)) / costs.unit;
+            return Self {
+                thinned: thin(demand, room, f64::ceil),
+                ..self
+            };
+        }
         let (period, duty) = hooks.windows(for_hooks, least_period);
         let (secs, duty) = (f64::from(period), duty.min(longest));
         let in_window = (for_rows * secs / costs.unit).min(costs.most_at_once);
@@ -368,8 +391,8 @@ mod tests {
     /// A flood, a middling service and a quiet one.
     const DEMAND: [(u16, f64); 3] = [(80, 40_000.0), (6_379, 2_000.0), (22, 5.0)];
 
-    fn plan(budget: f64, is_needed: bool) -> Plan {
-        let allowance = Allowance {
+    fn allowance(budget: f64, is_needed: bool) -> Allowance {
+        Allowance {
             budget,
             target: budget,
             extra: 0.0,
@@ -377,8 +400,11 @@ mod tests {
             is_needed,
             covers_light: false,
             covers_trial: false,
-        };
-        Plan::EVERYTHING.next(&COSTS, &DEMAND, allowance)
+        }
+    }
+
+    fn plan(budget: f64, is_needed: bool) -> Plan {
+        Plan::EVERYTHING.next(&COSTS, &DEMAND, allowance(budget, is_needed))
     }
 
     /// The share of the time in windows, and what the hooks cost.
@@ -437,6 +463,35 @@ mod tests {
         assert_eq!(plan.detail, Share::Always);
         assert!(one_in(&plan, 80) > 1.0);
         assert_eq!([one_in(&plan, 6_379), one_in(&plan, 22)], [1.0, 1.0]);
+    }
+
+    #[test]
+    fn what_is_drawn_for_a_service_in_need_buys_all_its_rows_however_little_the_light_tier_leaves()
+    {
+        let demand = [(80, 40_000.0), (5_432, 220.0), (8_000, 220.0)];
+        for extra in [0.03, 0.045, 0.06] {
+            let plan = Plan::EVERYTHING.next(
+                &COSTS,
+                &demand,
+                Allowance {
+                    extra,
+                    ..allowance(0.024, true)
+                },
+            );
+            assert_eq!(
+                [one_in(&plan, 5_432), one_in(&plan, 8_000)],
+                [1.0; 2],
+                "{plan:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_flood_rests_if_counting_it_would_leave_a_service_in_need_no_detail() {
+        assert_eq!(
+            [false, true].map(|is_needed| plan(0.025, is_needed).tier()),
+            [2, 3]
+        );
     }
 
     #[test]

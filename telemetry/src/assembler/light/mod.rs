@@ -17,14 +17,15 @@ use std::{hash::BuildHasher, net::IpAddr, rc::Rc};
 
 use foldhash::{HashMap, fast::FixedState};
 
+use self::buckets::Histogram;
+
 pub use self::{
     buckets::Bucket,
     counters::{Counted, Counter, MAX_COUNTERS},
     pool::SLOW_ROWS,
-    service::Need,
+    service::{Need, QUIET_ROWS},
     timing::{Detail, Occasion, Timing},
 };
-use self::{buckets::Histogram, service::QUIET_ROWS};
 pub(super) use self::{
     connection::{Connection, Written},
     counters::Counters,
