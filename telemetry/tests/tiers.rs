@@ -247,6 +247,13 @@ fn a_service_that_turns_slow_asks_for_detail() {
     assert_ne!(server.end_second().1, Need::TurnedSlow);
     server.answer(BUSY, usual(80).chain([20_000; 20]));
     assert_eq!(server.end_second().1, Need::TurnedSlow);
+
+    // A second that the fault spares does not end the need, and ten do.
+    let needs = [(); 10].map(|()| {
+        server.answer(BUSY, usual(100));
+        server.end_second().1 == Need::TurnedSlow
+    });
+    assert_eq!([needs[0], needs[9]], [true, false]);
 }
 
 #[test]

@@ -24,7 +24,10 @@ const TURNED_SLOW: (f64, f64) = (3.0, 5_000.0);
 /// Each second moves the usual latency this far towards its own, in ratio.
 const ADAPTS: f64 = 0.1;
 
-/// This many recent detailed RPCs explain a service, and this many more one that has turned slow.
+/// It counts as slow for this long after, since a lock or a lossy link spares some seconds.
+const STAYS_SLOW_SECS: u32 = 10;
+
+/// This many recent detailed RPCs explain a service. One that has turned slow takes this many that are past its usual p90.
 const ENOUGH_DETAIL: f64 = 30.0;
 const ENOUGH_WHEN_SLOW: u32 = 100;
 
@@ -62,7 +65,7 @@ pub(in crate::assembler) struct Service {
     tail_us: Option<f64>,
     /// The median and the p90.
     usual_us: Option<[f64; 2]>,
-    was_slow: bool,
+    slow_secs_left: u32,
     recent_detail: f64,
     owed_detail: u32,
     /// As of its last second with RPCs.
@@ -102,7 +105,10 @@ impl Service {
     pub(super) fn note_detailed(&mut self, latency_us: u64) {
         self.latencies.add(Bucket::of(latency_us), 1);
         self.recent_detail += 1.0;
-        self.owed_detail = self.owed_detail.saturating_sub(1);
+        let is_slow = self
+            .usual_us
+            .is_some_and(|[_, p90]| latency_us as f64 > p90);
+        self.owed_detail = self.owed_detail.saturating_sub(is_slow.into());
     }
 
     /// Counts a light turn, and says whether it is to be pooled rather than written.
@@ -148,6 +154,7 @@ impl Service {
         let latencies = std::mem::take(&mut self.latencies);
         (self.light_turns, self.failures) = (0, 0);
         self.recent_detail *= FADES;
+        self.slow_secs_left = self.slow_secs_left.saturating_sub(1);
         let Some((median, p90)) = latencies.quantile_us(0.5).zip(latencies.quantile_us(0.9)) else {
             self.idle_secs += 1;
             return match self.idle_secs <= NEED_LASTS_SECS {
@@ -169,12 +176,11 @@ impl Service {
         for (usual, now) in usual_us.iter_mut().zip(now_us) {
             *usual *= (now / *usual).powf(ADAPTS);
         }
-        if is_slow && !self.was_slow {
+        if is_slow && std::mem::replace(&mut self.slow_secs_left, STAYS_SLOW_SECS) == 0 {
             self.owed_detail = ENOUGH_WHEN_SLOW;
         }
-        self.was_slow = is_slow;
         self.need = match self.recent_detail < ENOUGH_DETAIL {
-            _ if is_slow && self.owed_detail > 0 => Need::TurnedSlow,
+            _ if self.slow_secs_left > 0 && self.owed_detail > 0 => Need::TurnedSlow,
             true => Need::Unexplained,
             false => Need::None,
         };
