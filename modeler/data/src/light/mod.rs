@@ -6,61 +6,24 @@
 //! [`between`] two detailed rows that agree.
 
 mod between;
+mod class;
 mod overflow;
 mod unpaired;
 
 use foldhash::HashMap;
 use narrows_telemetry::{
-    assembler::Bucket,
     cause::Cause,
     record::{Flags, Tier},
     schema,
 };
 use polars_core::prelude::DataFrame;
 
+use self::class::{Class, Classes, PASSES, Pass, WIDEST};
 use crate::{
-    rows::{CauseTimes, LATENCY, Sorts},
+    rows::{CauseTimes, Sorts},
     table::{self, Cells, Texts, Type},
     time::TimeRange,
 };
-
-/// Each pass has a length of time, and says whether rows must have the same peer.
-const PASSES: [(i64, bool); 4] = [
-    (10_000_000, true),
-    (60_000_000, true),
-    (10_000_000, false),
-    WIDEST,
-];
-const WIDEST: (i64, bool) = (60_000_000, false);
-
-/// An RPC that spent this share of its time in its server is like those from other peers.
-const IN_SERVER: f64 = 0.8;
-
-/// The first few are of the end that recorded the row, and the rest of the RPC.
-const OF_THE_END: usize = 5;
-const NAMES: [&str; 10] = [
-    "host",
-    "role",
-    "local_addr",
-    "process",
-    "cgroup",
-    "kind",
-    "outcome",
-    "size_class",
-    schema::ENDPOINT,
-    schema::STATUS,
-];
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Class<'a> {
-    names: [Option<&'a str>; NAMES.len()],
-    port: Option<i64>,
-    peer: Option<&'a str>,
-    flags: Flags,
-    latency: Bucket,
-    is_mostly_service: bool,
-    slice: i64,
-}
 
 /// What becomes of each row.
 struct Fates {
@@ -89,7 +52,7 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
     let (light, detailed): (Vec<usize>, Vec<usize>) = (0..table.height())
         .filter(takes_part)
         .partition(|row| is_light(row) || unpaired.contains_key(row));
-    let fates = Fates::of(table, light, &detailed, &unpaired);
+    let fates = Fates::of(&Classes::new(table, &unpaired), light, &detailed);
 
     let sorts = Sorts::of(table);
     let flags = |row: usize| {
@@ -127,115 +90,83 @@ pub fn time_us(table: &DataFrame) -> [f64; 2] {
 }
 
 impl Fates {
-    /// Each row in `seen_as` is classed by the ends of the row that it gives.
-    fn of(
-        table: &DataFrame,
-        mut light: Vec<usize>,
-        detailed: &[usize],
-        seen_as: &HashMap<usize, usize>,
-    ) -> Self {
-        let sorts = Sorts::of(table);
-        let names = NAMES.map(|name| Cells::of(table, name));
-        let [
-            start,
-            weight,
-            latency,
-            service,
-            peer,
-            local_port,
-            remote_port,
-        ] = [
-            "start",
-            "weight",
-            LATENCY,
-            "service_time_us",
-            "remote_addr",
-            "local_port",
-            "remote_port",
-        ]
-        .map(|name| Cells::of(table, name));
-        let service_share = |row: usize| {
-            service.number(row).unwrap_or_default() / latency.number(row).unwrap_or_default()
-        };
-        let first = start.span().map_or(0, |(first, _)| first);
-        let class = |row: usize, (slice_us, by_peer): (i64, bool)| {
-            let end = seen_as.get(&row).copied().unwrap_or(row);
-            let port = if sorts.is_client(end) {
-                remote_port
-            } else {
-                local_port
-            };
-            Class {
-                names: std::array::from_fn(|index| {
-                    names[index].text(if index < OF_THE_END { end } else { row })
-                }),
-                port: port.int(end),
-                peer: peer.text(end).filter(|_| by_peer || sorts.is_client(end)),
-                flags: sorts.flags(row) & (Flags::SETUP | Flags::GAVE_UP),
-                latency: Bucket::of(latency.int(row).unwrap_or_default().unsigned_abs()),
-                is_mostly_service: service_share(row) > 0.5,
-                slice: start.int(row).unwrap_or_default().saturating_sub(first) / slice_us,
-            }
-        };
-        let is_pooled = |row: usize| sorts.flags(row).contains(Flags::POOLED);
-        let weights = Vec::from_iter((0..table.height()).map(|row| weight.int(row).unwrap_or(1)));
+    fn of(classes: &Classes<'_>, light: Vec<usize>, detailed: &[usize]) -> Self {
+        let (rows, weight) = (
+            0..classes.table.height(),
+            Cells::of(classes.table, "weight"),
+        );
+        let weights = Vec::from_iter(rows.clone().map(|row| weight.int(row).unwrap_or(1)));
         let mut fates = Self {
-            are_counts: (0..table.height())
-                .map(|row| weights[row] == 1 || is_pooled(row))
+            are_counts: rows
+                .map(|row| weights[row] == 1 || classes.is_pooled(row))
                 .collect(),
             weights,
             merged: Vec::new(),
             explained: Vec::new(),
         };
-        for pass in PASSES {
-            // The light rows and the detailed ones of each class.
-            let mut classes = HashMap::<Class<'_>, [Vec<usize>; 2]>::default();
-            let may_move =
-                |&mut row: &mut usize| pass.1 || is_pooled(row) || service_share(row) >= IN_SERVER;
-            for row in light.extract_if(.., may_move) {
-                classes.entry(class(row, pass)).or_default()[0].push(row);
-            }
-            for &row in detailed {
-                if let Some([_, alike]) = classes.get_mut(&class(row, pass)) {
-                    alike.push(row);
-                }
-            }
-            for [givers, takers] in classes.into_values() {
-                match takers.is_empty() {
-                    true => light.extend(givers),
-                    false => fates.give(&givers, &takers),
-                }
+        let left = PASSES.into_iter().fold(light, |light, pass| {
+            fates.merge_alike(classes, pass, light, detailed)
+        });
+        fates.keep_ends(classes);
+        fates.explain(classes, &left, detailed);
+        fates
+    }
+
+    /// Gives the light rows that no detailed row is like.
+    fn merge_alike(
+        &mut self,
+        classes: &Classes<'_>,
+        pass: Pass,
+        mut light: Vec<usize>,
+        detailed: &[usize],
+    ) -> Vec<usize> {
+        // The light rows and the detailed ones of each class.
+        let mut members = HashMap::<Class<'_>, [Vec<usize>; 2]>::default();
+        let may_move =
+            |&mut row: &mut usize| pass.1 || classes.is_pooled(row) || classes.is_in_server(row);
+        for row in light.extract_if(.., may_move) {
+            members.entry(classes.of(row, pass)).or_default()[0].push(row);
+        }
+        for &row in detailed {
+            if let Some([_, alike]) = members.get_mut(&classes.of(row, pass)) {
+                alike.push(row);
             }
         }
+        for [givers, takers] in members.into_values() {
+            match takers.is_empty() {
+                true => light.extend(givers),
+                false => self.give(&givers, &takers),
+            }
+        }
+        light
+    }
 
-        // A rate is over the time from a service's first row to its last, so those stay, with no weight.
+    /// A rate is over the time from a service's first row to its last, so those stay, with no weight.
+    fn keep_ends(&mut self, classes: &Classes<'_>) {
+        let start = Cells::of(classes.table, "start");
         let mut ends = HashMap::<_, [(Option<i64>, usize); 2]>::default();
-        for &row in &fates.merged {
-            let (own, Class { names, port, .. }) = ((start.int(row), row), class(row, WIDEST));
+        for &row in &self.merged {
+            let (own, Class { names, port, .. }) = ((start.int(row), row), classes.of(row, WIDEST));
             let [first, last] = ends.entry((names, port)).or_insert([own; 2]);
             (*first, *last) = (own.min(*first), own.max(*last));
         }
         ends.into_values()
             .flatten()
-            .for_each(|(_, row)| fates.weights[row] = 0);
-        fates.merged.retain(|&row| fates.weights[row] > 0);
+            .for_each(|(_, row)| self.weights[row] = 0);
+        self.merged.retain(|&row| self.weights[row] > 0);
+    }
 
-        let mut classes = HashMap::<Class<'_>, [Vec<usize>; 2]>::default();
-        for (tier, rows) in [&light[..], detailed].into_iter().enumerate() {
-            for &row in rows.iter().filter(|&&row| service_share(row) >= IN_SERVER) {
-                let class = Class {
-                    latency: Bucket::of(0),
-                    ..class(row, WIDEST)
-                };
-                classes.entry(class).or_default()[tier].push(row);
+    fn explain(&mut self, classes: &Classes<'_>, light: &[usize], detailed: &[usize]) {
+        let mut members = HashMap::<Class<'_>, [Vec<usize>; 2]>::default();
+        for (tier, rows) in [light, detailed].into_iter().enumerate() {
+            for &row in rows.iter().filter(|&&row| classes.is_in_server(row)) {
+                members.entry(classes.of_any_latency(row)).or_default()[tier].push(row);
             }
         }
-        for [light, detailed] in classes.into_values().filter(|[light, _]| !light.is_empty()) {
-            fates
-                .explained
-                .extend(between::pairs(table, &light, detailed));
+        for [light, detailed] in members.into_values().filter(|[light, _]| !light.is_empty()) {
+            self.explained
+                .extend(between::pairs(classes.table, &light, detailed));
         }
-        fates
     }
 
     fn give(&mut self, givers: &[usize], takers: &[usize]) {
