@@ -122,6 +122,26 @@ fn a_light_row_has_its_times_and_sizes_and_claims_no_more() {
 }
 
 #[test]
+fn an_ack_that_waited_for_the_clients_close_is_no_part_of_the_latency() {
+    let latency_us = |close_after_ack: Span| {
+        let mut server = Server::new();
+        server.answer(QUIET, [700; 2]);
+        let answered = server.turn(QUIET, 700);
+        let acked = server.now + Span::millis(10);
+        server.assembler.time(&Timing {
+            at: acked + Span::millis(5),
+            occasion: Occasion::Close,
+            ack: Some((acked, true)),
+            ended: Some((Role::Client, acked + close_after_ack)),
+            min_rtt: Some(Span::micros(24)),
+            ..answered
+        });
+        server.end_second().0[2].latency_us()
+    };
+    assert_eq!([Span(200), Span::millis(1)].map(latency_us), [724, 10_700]);
+}
+
+#[test]
 fn a_few_rows_give_a_floods_exact_histogram_and_a_quiet_service_keeps_all_of_its_own() {
     let mut server = Server::warmed_up();
     let played = usual(20_000).chain((1..=300).map(|step| 90 * step));

@@ -14,6 +14,9 @@ use crate::{
 /// Linux delays an ACK by 40 ms or more, on a timer that may fire a tick early.
 const LEAST_ACK_DELAY: Span = Span::millis(35);
 
+/// The probe reads the clock for a segment's ACK, and again within this long for its FIN or RST.
+const SAME_SEGMENT: Span = Span::micros(10);
+
 /// One turn, timed from its segments. A turn that a sweep has found may come again, with more.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timing {
@@ -102,9 +105,16 @@ impl Timing {
             return self.at;
         };
         let soonest = moved + self.min_rtt.unwrap_or_default();
+        // A client may hold the ACK of one segment until its timer fires, or until it closes.
+        let was_held = |at: Instant| {
+            let with_close = |(by, ended): (Role, Instant)| {
+                by == Role::Client && (at..at + SAME_SEGMENT).contains(&ended)
+            };
+            at - soonest >= LEAST_ACK_DELAY || self.ended.is_some_and(with_close)
+        };
         match (role, self.ack) {
             (Role::Client, _) => moved,
-            (_, Some((at, is_lone))) if !is_lone || at - soonest < LEAST_ACK_DELAY => at,
+            (_, Some((at, is_lone))) if !(is_lone && was_held(at)) => at,
             _ => soonest.min(self.at),
         }
     }
