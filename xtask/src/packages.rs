@@ -70,6 +70,7 @@ pub const CONTAINERS: &[Need<'_>] = &[
     ("podman", "podman"),
     ("containerd", "containerd"),
     ("runc", "runc"),
+    ("jq", "jq"),
     ("/usr/share/doc/python3-yaml", "python3-yaml"),
 ];
 

@@ -7,7 +7,6 @@ and client, doctor and doctor-without-mounts. There is no kubelet, so under cont
 """
 
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -49,19 +48,24 @@ def wait_until(has_happened):
 
 
 class Podman:
-    program = ["podman", "--cgroup-manager=cgroupfs", "--events-backend=none", "--runtime=runc"]
-    start = [*program, "run", "--pull=never", "--log-driver=k8s-file"]
+    start = ["podman", "run", "--pull=never"]
+    # The VM has no systemd.
+    SETTINGS = '[containers]\nlog_driver = "k8s-file"\n[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\nruntime = "runc"\n'
 
     def __init__(self):
-        # As the manual says: the usual profile allows bpf only with CAP_SYS_ADMIN.
-        profile = json.load(open("/usr/share/containers/seccomp.json"))
-        for rule in profile["syscalls"]:
-            rule["names"] = [name for name in rule["names"] if name != "bpf"]
-        profile["syscalls"].append({"names": ["bpf"], "action": "SCMP_ACT_ALLOW"})
-        Path("seccomp.json").write_text(json.dumps(profile))
+        self.follow_manual()
         usual = [word for word in self.agent("usual", mounts, ["doctor"]) if "seccomp" not in word]
         said = subprocess.run(usual, stdout=subprocess.PIPE, text=True).stdout
         assert "seccomp profile" in said, said
+
+    def follow_manual(self):
+        """Its commands also leave seccomp.json, since the usual profile allows bpf only with CAP_SYS_ADMIN."""
+        section = Path(f"{deploy}/../docs/containers.md").read_text().split("## Podman")[1].split("##")[0]
+        commands = [line for line in section.splitlines() if line.startswith("    ")]
+        run("bash", "-ec", "\n".join(['sudo() { "$@"; }', *commands]))
+        wait_until(lambda: subprocess.run("podman logs narrows > log 2>&1; grep -q ^ready log", shell=True).returncode == 0)
+        run("podman", "stop", "--time=60", "narrows")
+        assert run("podman", "wait", "narrows") == "0\n", Path("log").read_text()
 
     def agent(self, name, mounts, arguments):
         # As the manual says, it gets Podman's names in place of the kubelet's.
@@ -75,7 +79,7 @@ class Podman:
         return [*self.start, f"--name={name}", f"--cidfile={name}", f"--network=ns:{netns}", BUSYBOX, *command]
 
     def stop(self, name):
-        run(*self.program, "kill", f"--signal={'TERM' if name == 'agent' else 'KILL'}", name)
+        run("podman", "kill", f"--signal={'TERM' if name == 'agent' else 'KILL'}", name)
 
 
 class Containerd:
@@ -87,7 +91,7 @@ class Containerd:
         started.append(subprocess.Popen(["containerd", "--config=containerd.toml", "--log-level=error"]))
         wait_until(Path("/run/containerd/containerd.sock").exists)
         for image in [IMAGE, BUSYBOX]:
-            run(*Podman.program, "save", "--quiet", "--output=image.tar", image)
+            run("podman", "save", "--quiet", "--output=image.tar", image)
             run("ctr", "images", "import", "image.tar")
             os.remove("image.tar")
 
@@ -120,13 +124,15 @@ for folder in ["records", "busybox", "/var/lib/narrows", "/var/log/containers"]:
     os.makedirs(folder)
 run("mount", "--bind", "records", "/var/lib/narrows")
 
+Path("containers.conf").write_text(Podman.SETTINGS)
+os.environ["CONTAINERS_CONF"] = os.path.abspath("containers.conf")
 os.mkdir("context")
 shutil.copy(f"{package}/narrows-agent", "context")
-run(*Podman.program, "build", "--quiet", f"--file={deploy}/Containerfile", f"--tag={IMAGE}", "context")
+run("podman", "build", "--quiet", f"--file={deploy}/Containerfile", f"--tag={IMAGE}", "context")
 shutil.copy("/bin/busybox", "busybox")
 Path("busybox/index.html").write_text("hello\n")
 run("tar", "-cf", "busybox.tar", "-C", "busybox", ".")
-run(*Podman.program, "import", "--quiet", "busybox.tar", BUSYBOX)
+run("podman", "import", "--quiet", "busybox.tar", BUSYBOX)
 
 started = []
 try:
