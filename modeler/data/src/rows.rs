@@ -170,6 +170,27 @@ pub fn weights(table: &DataFrame) -> Result<Vec<f64>> {
     (0..table.height()).map(weight).collect()
 }
 
+/// The address and port of each row's server, whichever end recorded it.
+pub(crate) struct ServerEnds<'a> {
+    sorts: Sorts<'a>,
+    ends: [[Cells<'a>; 2]; 2],
+}
+
+impl<'a> ServerEnds<'a> {
+    pub fn of(table: &'a DataFrame) -> Self {
+        let cells = |names: [&str; 2]| names.map(|name| Cells::of(table, name));
+        Self {
+            sorts: Sorts::of(table),
+            ends: [["local_addr", "local_port"], ["remote_addr", "remote_port"]].map(cells),
+        }
+    }
+
+    pub fn get(&self, row: usize) -> (Option<&'a str>, Option<i64>) {
+        let [address, port] = &self.ends[usize::from(self.sorts.is_client(row))];
+        (address.text(row), port.int(row))
+    }
+}
+
 /// What sort of turn each row is. A table without these columns holds plain, complete RPCs.
 #[derive(Clone, Copy)]
 pub struct Sorts<'a> {

@@ -11,7 +11,7 @@ use narrows_telemetry::{
 use polars_core::prelude::DataFrame;
 
 use crate::{
-    rows::{Budgets, Sorts},
+    rows::{Budgets, ServerEnds, Sorts},
     table::{self, Cells, Texts},
 };
 
@@ -58,27 +58,21 @@ impl<'a> Program<'a> {
 
 struct Servers<'a> {
     sorts: Sorts<'a>,
-    ends: [[Cells<'a>; 2]; 2],
+    ends: ServerEnds<'a>,
     scope: [Cells<'a>; 2],
 }
 
 impl<'a> Servers<'a> {
     fn of(table: &'a DataFrame) -> Self {
-        let cells = |names: [&str; 2]| names.map(|name| Cells::of(table, name));
         Self {
             sorts: Sorts::of(table),
-            ends: [["local_addr", "local_port"], ["remote_addr", "remote_port"]].map(cells),
-            scope: cells(["host", "netns"]),
+            ends: ServerEnds::of(table),
+            scope: ["host", "netns"].map(|name| Cells::of(table, name)),
         }
     }
 
-    fn address(&self, row: usize) -> (Option<&'a str>, Option<i64>) {
-        let [address, port] = &self.ends[usize::from(self.sorts.is_client(row))];
-        (address.text(row), port.int(row))
-    }
-
     fn place(&self, row: usize) -> Option<Place<&'a str>> {
-        let (address, port) = self.address(row);
+        let (address, port) = self.ends.get(row);
         let [host, netns] = &self.scope;
         let is_loopback = address?.starts_with("127.") || address? == "::1";
         let scope = is_loopback.then(|| (host.text(row).unwrap_or_default(), netns.int(row)));
@@ -134,7 +128,7 @@ impl Directory {
             let (service, client) = match servers.sorts.is_client(row) {
                 _ if port.int(row).is_some() => (
                     own.given(row)
-                        .filter(|&name| Some(name) != servers.address(row).0),
+                        .filter(|&name| Some(name) != servers.ends.get(row).0),
                     caller.text(row),
                 ),
                 true => (peer.given(row), own.name(row)),
@@ -146,10 +140,10 @@ impl Directory {
                     .entry(place)
                     .or_insert_with(|| self.0.get(&owned(place))?.as_deref())
             };
-            services.push(service.or_else(look_up).or_else(|| servers.address(row).0));
+            services.push(service.or_else(look_up).or_else(|| servers.ends.get(row).0));
             callers.push(client);
         }
-        let ports = (0..table.height()).map(|row| port.int(row).or(servers.address(row).1));
+        let ports = (0..table.height()).map(|row| port.int(row).or(servers.ends.get(row).1));
         let columns = [
             table::categorical(SERVICE, &Texts::from_keys(services.into_iter())),
             table::ints(SERVER_PORT, ports),

@@ -5,7 +5,7 @@ use narrows_telemetry::{assembler::Bucket, record::Flags, schema};
 use polars_core::prelude::DataFrame;
 
 use crate::{
-    rows::{LATENCY, Sorts},
+    rows::{LATENCY, ServerEnds, Sorts},
     table::Cells,
 };
 
@@ -59,8 +59,7 @@ pub struct Classes<'a> {
     latency: Cells<'a>,
     service_time: Cells<'a>,
     peer: Cells<'a>,
-    /// Where a server's row has the server's port, and where a client's has.
-    ports: [Cells<'a>; 2],
+    servers: ServerEnds<'a>,
 }
 
 impl<'a> Classes<'a> {
@@ -77,7 +76,7 @@ impl<'a> Classes<'a> {
             latency: cells(LATENCY),
             service_time: cells("service_time_us"),
             peer: cells("remote_addr"),
-            ports: ["local_port", "remote_port"].map(cells),
+            servers: ServerEnds::of(table),
         }
     }
 
@@ -89,7 +88,7 @@ impl<'a> Classes<'a> {
             names: std::array::from_fn(|index| {
                 self.names[index].text(if index < OF_THE_END { end } else { row })
             }),
-            port: self.ports[usize::from(is_client)].int(end),
+            port: self.servers.get(end).1,
             peer: self.peer.text(end).filter(|_| by_peer || is_client),
             flags: self.sorts.flags(row) & (Flags::SETUP | Flags::GAVE_UP),
             latency: Bucket::of(self.latency.int(row).unwrap_or_default().unsigned_abs()),

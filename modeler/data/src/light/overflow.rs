@@ -12,7 +12,7 @@ use polars_core::prelude::DataFrame;
 use super::between::copy_cells;
 use crate::{
     causes,
-    rows::{CauseTimes, Sorts},
+    rows::{CauseTimes, ServerEnds, Sorts},
     table::{self, Cells},
 };
 
@@ -49,11 +49,10 @@ pub fn spread(table: &mut DataFrame) {
 fn overflows_near(table: &DataFrame) -> HashMap<usize, usize> {
     let (sorts, times) = (Sorts::of(table), CauseTimes::of(table));
     let [start, subject] = ["start", schema::EVIDENCE[1]].map(|name| Cells::of(table, name));
-    let [local, remote] = [["local_addr", "local_port"], ["remote_addr", "remote_port"]]
-        .map(|names| names.map(|name| Cells::of(table, name)));
+    let servers = ServerEnds::of(table);
     let listener = |row: usize| {
-        let [address, port] = if sorts.is_client(row) { remote } else { local };
-        address.text(row).zip(port.int(row))
+        let (address, port) = servers.get(row);
+        address.zip(port)
     };
     let mut overflows = HashMap::<_, Vec<usize>>::default();
     for row in (0..table.height())
