@@ -3,6 +3,7 @@
 use crate::{
     assembler::{
         farewell::{MAX_GOODBYE, MAX_LAST_WORDS},
+        path::ACK_TIMER,
         rows::Ending,
         shape::{self, MAX_ALERT, Security},
         turn::QUIET,
@@ -10,9 +11,6 @@ use crate::{
     record::{Outcome, Role},
     units::{Instant, Seq, Span},
 };
-
-/// Linux delays an ACK by 40 ms or more, on a timer that may fire a tick early.
-const LEAST_ACK_DELAY: Span = Span::millis(35);
 
 /// The probe reads the clock for a segment's ACK, and again within this long for its FIN or RST.
 const SAME_SEGMENT: Span = Span::micros(10);
@@ -110,7 +108,7 @@ impl Timing {
             let with_close = |(by, ended): (Role, Instant)| {
                 by == Role::Client && (at..at + SAME_SEGMENT).contains(&ended)
             };
-            at - soonest >= LEAST_ACK_DELAY || self.ended.is_some_and(with_close)
+            at - soonest >= ACK_TIMER || self.ended.is_some_and(with_close)
         };
         match (role, self.ack) {
             (Role::Client, _) => moved,
