@@ -209,22 +209,27 @@ pub struct Turn {
     pub response_seq: u32,
     /// How long the connection's handshake took.
     pub connect_us: u32,
-    pub first_len: u32,
+    /// The long silences that a repeated segment ended, summed, and how many segments were repeated.
+    pub stalled_us: u32,
+    pub repeats: u16,
+    /// The request's first segment, or the most that fits.
+    pub first_len: u16,
     /// How many turns it stands for. Zero if it is not counted.
-    pub weight: u32,
+    pub weight: u16,
     /// Of [`seen`].
-    pub seen: u32,
+    pub seen: u16,
 }
 
 impl Turn {
     /// Begins a turn whose messages start at these numbers.
     #[inline(always)]
-    pub fn open(&mut self, (request_seq, response_seq): (u32, u32), now: u64, weight: u32) {
+    pub fn open(&mut self, (request_seq, response_seq): (u32, u32), now: u64, weight: u16) {
         (self.began_ns, self.asked_ns) = (now, now);
         // Plain zeros would become a call of `memset`.
         let zero = core::hint::black_box(0);
         (self.answered_ns, self.moved_ns, self.acked_ns) = (zero, zero, zero);
         (self.request_bytes, self.response_bytes) = (zero, zero);
+        (self.stalled_us, self.repeats) = (zero as u32, zero as u16);
         (self.request_seq, self.response_seq) = (request_seq, response_seq);
         self.weight = weight;
         self.seen &= seen::CLIENT_ENDED_FIRST | seen::CLIENT_RESET | seen::SERVER_RESET;
@@ -242,18 +247,20 @@ impl Turn {
 
 /// Bits of [`Turn::seen`].
 pub mod seen {
-    pub const CONNECTING: u32 = 1;
+    pub const CONNECTING: u16 = 1;
     /// A request and a response were on their way at once.
-    pub const OVERLAP: u32 = 1 << 1;
+    pub const OVERLAP: u16 = 1 << 1;
     /// The last ACK was of one segment, so the client was free to delay it.
-    pub const LONE_ACK: u32 = 1 << 2;
+    pub const LONE_ACK: u16 = 1 << 2;
     /// These bytes came after a long silence, and are no part of the answer.
-    pub const AFTER_SILENCE: u32 = 1 << 3;
-    pub const CLIENT_ENDED_FIRST: u32 = 1 << 4;
-    pub const CLIENT_RESET: u32 = 1 << 5;
-    pub const SERVER_RESET: u32 = 1 << 6;
+    pub const AFTER_SILENCE: u16 = 1 << 3;
+    pub const CLIENT_ENDED_FIRST: u16 = 1 << 4;
+    pub const CLIENT_RESET: u16 = 1 << 5;
+    pub const SERVER_RESET: u16 = 1 << 6;
     /// The agent has found it at rest, and it has not moved since.
-    pub const REPORTED: u32 = 1 << 7;
+    pub const REPORTED: u16 = 1 << 7;
+    /// The last ACK came on a FIN or a RST.
+    pub const ACK_ON_END: u16 = 1 << 8;
 }
 
 /// With `--inspect`: a stretch of a segment's payload, of which the first `len` bytes follow.

@@ -120,7 +120,7 @@ impl FastTurn {
             turn.open(
                 (self.request[0], self.response[0]),
                 self.base_ns,
-                self.weight.into(),
+                self.weight,
             );
         }
         let (request_end, response_end) = turn.ends();
@@ -140,7 +140,7 @@ impl FastTurn {
         }
         if self.acked != 0 && turn.acked_ns == 0 {
             turn.acked_ns = time(self.acked);
-            turn.seen |= u32::from(self.ack & ack::IS_LONE) * seen::LONE_ACK;
+            turn.seen |= u16::from(self.ack & ack::IS_LONE) * seen::LONE_ACK;
         }
     }
 

@@ -5,6 +5,7 @@
 use narrows_telemetry::{
     assembler::{Assembler, Bucket, Counted, Need, Occasion, Timing},
     budget::Constraint,
+    cause::Cause,
     event::{Endpoints, Event, EventKind, Sampling},
     record::{Flags, Outcome, Record, Role, SizeClass, Tier},
     units::{Instant, Seq, Span},
@@ -118,12 +119,12 @@ fn a_light_row_has_its_times_and_sizes_and_claims_no_more() {
         assert_eq!((row.request_bytes, row.response_bytes), (100, 1_000));
         assert_eq!(row.budget.constraint(), Constraint::Unknown);
     }
-    assert_eq!(need, Need::Unexplained);
+    assert_eq!(need, Need::New);
 }
 
 #[test]
 fn an_ack_that_waited_for_the_clients_close_is_no_part_of_the_latency() {
-    let latency_us = |close_after_ack: Span| {
+    let latency_us = |ack_came_with_end| {
         let mut server = Server::new();
         server.answer(QUIET, [700; 2]);
         let answered = server.turn(QUIET, 700);
@@ -132,13 +133,32 @@ fn an_ack_that_waited_for_the_clients_close_is_no_part_of_the_latency() {
             at: acked + Span::millis(5),
             occasion: Occasion::Close,
             ack: Some((acked, true)),
-            ended: Some((Role::Client, acked + close_after_ack)),
+            ack_came_with_end,
+            ended: Some((Role::Client, acked + Span(200))),
             min_rtt: Some(Span::micros(24)),
             ..answered
         });
         server.end_second().0[2].latency_us()
     };
-    assert_eq!([Span(200), Span::millis(1)].map(latency_us), [724, 10_700]);
+    assert_eq!([true, false].map(latency_us), [724, 10_700]);
+}
+
+#[test]
+fn a_silence_before_a_repeated_segment_is_loss_unless_there_were_many() {
+    let waits = |repeats| {
+        let mut server = Server::new();
+        server.answer(QUIET, [700; 2]);
+        let turn = server.turn(QUIET, 205_000);
+        server.assembler.time(&Timing {
+            response: Some((turn.began + Span::millis(1), server.now)),
+            stalled: Span::millis(204),
+            repeats,
+            ..turn
+        });
+        let causes = server.end_second().0[2].causes;
+        [Cause::PacketLoss, Cause::Unknown].map(|cause| causes[cause])
+    };
+    assert_eq!([1, 4].map(waits), [[204_000, 1_000], [0, 205_000]]);
 }
 
 #[test]
@@ -274,6 +294,37 @@ fn a_service_that_turns_slow_asks_for_detail() {
         server.end_second().1 == Need::TurnedSlow
     });
     assert_eq!([needs[0], needs[9]], [true, false]);
+}
+
+/// The neediest that a service is in ten seconds of each of these.
+fn needs<const N: usize>(stretches: [&dyn Fn(u64) -> Vec<u64>; N]) -> [Need; N] {
+    let mut server = Server::new();
+    stretches.map(|latencies_us| {
+        let needs = (0..10).map(|second| {
+            server.answer(QUIET, latencies_us(second));
+            server.end_second().1
+        });
+        needs.max().unwrap()
+    })
+}
+
+#[test]
+fn a_few_long_waits_turn_a_service_slow_and_a_long_poll_or_a_chance_run_does_not() {
+    let with = |usual: usize, others: &[u64]| [&vec![10_000; usual], others].concat();
+    let healthy = |_| with(97, &[50_000; 3]);
+    let polled = |second| with(100, &vec![2_000_000; second as usize % 2]);
+    // As a window would have it: three of 25 pass five times the p90.
+    let sampled = |second| with(22, &[if second == 5 { 50_000 } else { 10_000 }; 3]);
+    let lossy = |_| with(95, &[210_000; 5]);
+    assert_eq!(
+        needs([&healthy, &polled, &sampled, &lossy]),
+        [
+            Need::New,
+            Need::Unexplained,
+            Need::Unexplained,
+            Need::TurnedSlow
+        ]
+    );
 }
 
 #[test]

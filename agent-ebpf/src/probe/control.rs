@@ -80,10 +80,10 @@ pub fn ring_mask() -> u32 {
 
 /// How many turns the one that opens now stands for in the light tier. Zero if it is not counted.
 #[inline(always)]
-pub fn light_weight(is_busy: bool, now: u64) -> u32 {
+pub fn light_weight(is_busy: bool, now: u64) -> u16 {
     match current() {
         Some(control) if control.spares_quiet != 0 && !is_busy => 1,
-        Some(control) if control.light.holds(now) => control.light_weight.into(),
+        Some(control) if control.light.holds(now) => control.light_weight,
         _ => 0,
     }
 }

@@ -54,6 +54,11 @@ impl TcpHeader {
     }
 
     #[inline(always)]
+    pub fn ends_stream(&self) -> bool {
+        self.flags & (Self::FIN | Self::RST) != 0
+    }
+
+    #[inline(always)]
     pub fn window(&self) -> u32 {
         u16::from_be(self.window).into()
     }

@@ -19,6 +19,9 @@ pub const LONGEST_ALERT: u32 = 31;
 /// Data that comes after this long is no longer the answer. The agent's assembler has the same limit.
 const SILENCE_NS: u64 = 10_000_000_000;
 
+/// A sender's probe may repeat a segment whose ACK is only delayed, which Linux does for 40 ms.
+const LEAST_STALL_NS: u64 = 50_000_000;
+
 /// A connection's turns are not counted in the kernel until this many have gone by with no overlap.
 const PLAIN_AFTER: u8 = 64;
 
@@ -91,11 +94,11 @@ pub fn next_request(
     }
     let response_seq = socket.light.ends().1;
     open(socket, (request_seq, response_seq), now);
-    socket.light.first_len = headers.payload_len;
+    socket.light.first_len = headers.payload_len.min(u16::MAX.into()) as u16;
     socket.light.seen |= overlap;
 }
 
-/// New bytes of the request, up to `end_seq`.
+/// Bytes of the request, new or sent again, up to `end_seq`.
 #[inline(always)]
 pub fn request(turn: &mut Turn, end_seq: u32, now: u64) {
     let new = end_seq.wrapping_sub(turn.ends().0);
@@ -105,6 +108,17 @@ pub fn request(turn: &mut Turn, end_seq: u32, now: u64) {
         if new > LONGEST_ALERT {
             turn.asked_ns = now;
         }
+    } else if turn.moved_ns == 0 {
+        note_repeat(turn, now.saturating_sub(turn.asked_ns));
+        turn.asked_ns = now;
+    }
+}
+
+#[inline(always)]
+fn note_repeat(turn: &mut Turn, silence_ns: u64) {
+    turn.repeats = turn.repeats.saturating_add(1);
+    if silence_ns > LEAST_STALL_NS {
+        turn.stalled_us = turn.stalled_us.wrapping_add((silence_ns / 1_000) as u32);
     }
 }
 
@@ -120,7 +134,7 @@ pub fn response(socket: &mut Socket, headers: &Headers, now: u64) {
         turn.seen |= seen::OVERLAP;
     } else if taken > 1 && !socket.has_asked {
         // The request came with the handshake, and so to the listener.
-        (turn.request_bytes, turn.first_len) = (taken as u64, taken as u32);
+        (turn.request_bytes, turn.first_len) = (taken as u64, taken as u16);
         socket.has_asked = true;
     }
     let starts = turn.ends();
@@ -134,21 +148,29 @@ pub fn response(socket: &mut Socket, headers: &Headers, now: u64) {
             turn.seen |= seen::AFTER_SILENCE;
         }
     }
-    turn.response_bytes += new.max(0) as u64;
+    if new > 0 {
+        turn.response_bytes += new as u64;
+    } else if turn.moved_ns != 0 {
+        note_repeat(turn, now.saturating_sub(turn.moved_ns));
+    }
     if turn.answered_ns == 0 {
         turn.answered_ns = now;
     }
     (turn.moved_ns, turn.acked_ns) = (now, 0);
-    turn.seen &= !(seen::REPORTED | seen::LONE_ACK);
+    turn.seen &= !(seen::REPORTED | seen::LONE_ACK | seen::ACK_ON_END);
 }
 
 /// A segment with no data reached a server.
 #[inline(always)]
-pub fn ack(turn: &mut Turn, tcp: Object, ack: u32) {
+pub fn ack(turn: &mut Turn, tcp: Object, header: &TcpHeader) {
+    let ack = header.ack();
     if turn.acked_ns == 0 && turn.moved_ns != 0 && ack.wrapping_sub(turn.ends().1) as i32 >= 0 {
         turn.acked_ns = now_ns();
         if ack.wrapping_sub(tcp.get(Field::SndUna)) <= tcp.get(Field::MssCache) {
             turn.seen |= seen::LONE_ACK;
+        }
+        if header.ends_stream() {
+            turn.seen |= seen::ACK_ON_END;
         }
     }
 }

@@ -150,7 +150,7 @@ fn hand_over(socket: &mut Socket, fast: &mut FastTurn, rtt_min_us: u32, now: u64
         fast.request[0] = turn.request_seq;
     }
     fast.is_answered = u8::from(socket.request_ack != fast.response[1]);
-    (fast.number, fast.weight) = (socket.turn, turn.weight as u16);
+    (fast.number, fast.weight) = (socket.turn, turn.weight);
     fast.rtt_min_ns = rtt_min_us.min(1_000_000) * 1_000;
     fast.until = FastTurn::coarse(socket.described_ns + DESCRIBE_EVERY_NS).wrapping_add(1);
     (fast.is_server, fast.is_plain) = (

@@ -178,6 +178,10 @@ fn take_request(
         headers.tcp.ack(),
     );
     if end_seq.wrapping_sub(next) as i32 <= 0 {
+        // A keep-alive may repeat the last byte.
+        if has_tiers() && outgoing && headers.payload_len > 1 {
+            light::request(&mut socket.light, end_seq, now);
+        }
         return;
     }
     if socket.is_new_request(ack) {
@@ -217,11 +221,15 @@ fn time(
 ) {
     let (header, toward_server) = (&headers.tcp, outgoing != socket.is_server);
     if now != 0 && !toward_server {
-        light::response(socket, headers, now);
+        // A client that has these bytes already was not waiting for them.
+        let end_seq = header.seq().wrapping_add(headers.payload_len);
+        if outgoing || end_seq.wrapping_sub(tcp.get(Field::RcvNxt)) as i32 > 0 {
+            light::response(socket, headers, now);
+        }
     } else if now == 0 && toward_server && !outgoing && header.flags & TcpHeader::ACK != 0 {
-        light::ack(&mut socket.light, tcp, header.ack());
+        light::ack(&mut socket.light, tcp, header);
     }
-    if header.flags & (TcpHeader::FIN | TcpHeader::RST) != 0 {
+    if header.ends_stream() {
         light::ending(&mut socket.light, header.flags, toward_server);
     }
     if !light::has_news(&socket.light) || !(light::is_wanted(socket) || socket.has_entry) {

@@ -188,7 +188,7 @@ impl Socket {
             false => control::detail_weight(request_seq, port, now),
         };
         self.set_weight(match has_tiers() {
-            true => weight * self.light.weight as u16,
+            true => weight * self.light.weight,
             false => weight,
         });
     }
@@ -199,7 +199,7 @@ impl Socket {
         // A counted turn stands for itself in either tier.
         self.set_weight(match self.light.weight {
             0 => KEPT_FOR_PARENT,
-            weight => weight as u16,
+            weight => weight,
         });
     }
 
@@ -272,7 +272,7 @@ impl Socket {
             let response_seq = self.stream_ends(tcp).1;
             self.is_busy = false;
             light::open(self, (request_seq, response_seq), now);
-            self.light.seen = connecting * seen::CONNECTING;
+            self.light.seen = connecting as u16 * seen::CONNECTING;
             self.was_cut = false;
         }
         self.choose(tcp, request_seq, now);

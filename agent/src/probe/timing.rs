@@ -10,7 +10,7 @@ use narrows_telemetry::{
 pub fn timing(timed: &Timed) -> Timing {
     let (header, turn) = (&timed.header, &timed.turn);
     let time = |nanos: u64| (nanos != 0).then_some(Instant(nanos));
-    let saw = |bit: u32| turn.seen & bit != 0;
+    let saw = |bit: u16| turn.seen & bit != 0;
     let end = |is_client: bool| {
         if is_client {
             Role::Client
@@ -28,7 +28,7 @@ pub fn timing(timed: &Timed) -> Timing {
             _ => Occasion::InProgress,
         },
         server_port: timed.server_port,
-        weight: turn.weight,
+        weight: turn.weight.into(),
         detail: match header.weight {
             _ if timed.was_cut != 0 => Detail::Cut,
             0 => Detail::None,
@@ -38,6 +38,7 @@ pub fn timing(timed: &Timed) -> Timing {
         asked: Instant(turn.asked_ns),
         response: time(turn.answered_ns).zip(time(turn.moved_ns)),
         ack: time(turn.acked_ns).map(|at| (at, saw(seen::LONE_ACK))),
+        ack_came_with_end: saw(seen::ACK_ON_END),
         ended: time(turn.ended_ns).map(|at| (end(saw(seen::CLIENT_ENDED_FIRST)), at)),
         reset_by: saw(seen::CLIENT_RESET | seen::SERVER_RESET)
             .then(|| end(saw(seen::CLIENT_RESET))),
@@ -46,6 +47,8 @@ pub fn timing(timed: &Timed) -> Timing {
         request_bytes: turn.request_bytes,
         response_bytes: turn.response_bytes,
         first_segment: turn.first_len.into(),
+        repeats: turn.repeats,
+        stalled: Span::micros(turn.stalled_us.into()),
         backlog: timed.backlog.into(),
         connect: (turn.connect_us != 0).then(|| Span::micros(turn.connect_us.into())),
         min_rtt: (timed.rtt_min_us != u32::MAX).then(|| Span::micros(timed.rtt_min_us.into())),

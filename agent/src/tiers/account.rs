@@ -23,11 +23,11 @@ const MARGIN: f64 = 0.95;
 const AIM: [f64; 3] = [0.99, 0.95, 0.7];
 
 /// In seconds of budget: the most that the reserve holds, and what is low. Then how much of it is left by
-/// a burst that is recorded whole, by a service that has had little detail, and by one that has turned slow.
+/// a burst that is recorded whole, by a new service, and by one that has turned slow.
 const RESERVE: f64 = 10.0;
 const LOW: f64 = 5.0;
 const AFTER_BURST: f64 = 8.0;
-const AFTER_UNEXPLAINED: f64 = 2.0;
+const AFTER_NEW: f64 = 2.0;
 const AFTER_SLOW: f64 = -2.0;
 
 /// A light tier that is past the budget by itself stays on until it has taken this much more, or the debt is this deep.
@@ -338,19 +338,19 @@ impl Account {
         }
     }
 
-    pub fn allowance(&self, need: Need) -> Allowance {
+    pub fn allowance(&self, need: Need, quiet_need: Need) -> Allowance {
         let kept = match need {
-            Need::None => RESERVE,
-            Need::Unexplained => AFTER_UNEXPLAINED,
+            Need::None | Need::Unexplained => RESERVE,
+            Need::New => AFTER_NEW,
             Need::TurnedSlow => AFTER_SLOW,
         };
         Allowance {
             budget: self.budget(),
             target: self.budget()
-                * AIM[usize::from(self.reserve < LOW) + usize::from(self.reserve < 0.0)],
+                * AIM[usize::from(self.reserve < LOW) + usize::from(self.reserve < kept.min(0.0))],
             extra: self.budget() * (self.reserve - kept).clamp(0.0, MOST_DRAWN),
             for_waiting: self.budget() * (self.reserve - kept + FOR_WAITING).clamp(0.0, MOST_DRAWN),
-            is_needed: need != Need::None,
+            quiet_need,
             covers_light: self.reserve > DEEP_DEBT && self.overrun < MOST_OVERRUN,
             covers_trial: self.covers_burst(),
         }
@@ -422,9 +422,11 @@ mod tests {
     fn what_a_burst_overspends_is_paid_back() {
         let mut account = Account::new(2.0, Clocks::default());
         run(&mut account, 1, 1.0, 0.28 / 6.0);
-        let in_debt = account.allowance(Need::TurnedSlow);
+        let in_debt = account.allowance(Need::TurnedSlow, Need::None);
         assert!(!account.covers_burst() && in_debt.extra == 0.0 && in_debt.target < 0.015);
         run(&mut account, 15, 1.0, 0.0);
-        assert!(account.covers_burst() && account.allowance(Need::TurnedSlow).extra > 0.02);
+        assert!(
+            account.covers_burst() && account.allowance(Need::TurnedSlow, Need::None).extra > 0.02
+        );
     }
 }

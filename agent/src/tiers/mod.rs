@@ -13,7 +13,7 @@ use anyhow::Result;
 use log::debug;
 use narrows_agent_ebpf::control::{Control, Window};
 use narrows_telemetry::{
-    assembler::{Assembler, Second},
+    assembler::{Assembler, Need, Second},
     inspect::Level,
     units::{Instant, Span},
 };
@@ -67,6 +67,8 @@ pub struct Tiers {
     light_linger: Span,
     /// What is planned for, and what the reserve allows.
     detail_linger: [Span; 2],
+    /// How long they did stay, of late.
+    lingered: Span,
     detailed_one_in: f64,
     estimated: Span,
     /// A gap in the packet hooks would lose frames and HPACK's tables, so they stay on at any cost.
@@ -101,6 +103,7 @@ impl Tiers {
             counted_until: clock::now(),
             light_linger: LIGHT_LINGER[0],
             detail_linger: [DETAIL_LINGER[0], LIGHT_LINGER[1]],
+            lingered: Span::ZERO,
             detailed_one_in: 1.0,
             estimated: Span::ZERO,
             inspects: inspect != Level::None,
@@ -176,10 +179,13 @@ impl Tiers {
         }
         let (mut costs, mut allowance) = (
             self.account.costs(second.connections),
-            self.account.allowance(second.need),
+            self.account.allowance(second.need, second.quiet_need),
         );
         (costs.light.linger, costs.tracepoints.linger) =
             (self.light_linger.as_secs(), self.detail_linger[0].as_secs());
+        if second.quiet_need >= Need::New {
+            costs.tracepoints.linger = costs.tracepoints.linger.max(self.lingered.as_secs());
+        }
         if self.inspects {
             let fixed = costs.fixed + costs.light.rate;
             allowance.target = allowance
@@ -192,7 +198,11 @@ impl Tiers {
             f64::from(!self.plan.sees_all_packets()) * (costs.light.rate - costs.rest_saves);
         let affordable =
             Span((1e9 * allowance.for_waiting / (costs.tracepoints.rate + held_on)) as u64);
-        self.detail_linger[1] = affordable.clamp(self.detail_linger[0], DETAIL_LINGER[1]);
+        // Another service's long poll must not use up what was drawn for a slow one.
+        let wanted = second
+            .slowest
+            .map_or(affordable, |slowest| affordable.min(slowest + slowest));
+        self.detail_linger[1] = wanted.clamp(self.detail_linger[0], DETAIL_LINGER[1]);
         if let Some(weight) = self.held_weight {
             self.plan = Plan::sparing_quiet(weight).with_detail(
                 &costs,
@@ -239,6 +249,7 @@ impl Tiers {
             let is_done =
                 lingered >= DETAIL_LINGER[0] && !assembler.has_detail_from(window_end, now);
             if is_done || lingered >= self.detail_linger[1] {
+                self.lingered = Span(self.lingered.0.midpoint(lingered.0));
                 assembler.expect_cut();
                 self.cut_detail(probe)?;
                 return Ok(Step::CutDetail(now));
@@ -279,7 +290,7 @@ impl Tiers {
             return Ok(());
         }
         self.settle(probe)?;
-        let allowance = self.account.allowance(Default::default());
+        let allowance = self.account.allowance(Need::None, Need::None);
         let plan = self
             .plan
             .next(&self.account.costs(0), &self.account.demand, allowance);

@@ -1,7 +1,7 @@
 //! What to record in the next second, given what everything costs. Rates are in cores, and times in seconds.
 
 use narrows_agent_ebpf::control::MAX_THINNED_PORTS;
-use narrows_telemetry::assembler::QUIET_ROWS;
+use narrows_telemetry::assembler::{Need, QUIET_ROWS};
 
 /// The light tier stays on while it takes this share of the budget, and comes back on at the second.
 const LIGHT_FITS: [f64; 2] = [0.95, 0.85];
@@ -17,20 +17,20 @@ const REST_FITS: [f64; 2] = [0.8, 0.7];
 /// As [`DEARER_IN_TURNS`], after a rest.
 const DEARER_AFTER_REST: f64 = 1.3;
 
-/// While a service needs detail and the reserve has none to give, busy services rest if the light tier takes
-/// this share of the budget, and resting saves the second.
+/// While a quiet service's need is urgent and the reserve has nothing to give, the light tier gives way if it takes
+/// this share of the budget. Busy services rest if that saves the second, and if resting does not fit, all take turns.
 const CROWDS_OUT: (f64, f64) = (0.7, 0.2);
 
-/// Counting them gets this share of what is then left, and one in this many at the least. Here
-/// and below, the second of a pair is for when a service needs detail, which only more time can give it.
+/// Counting them gets this share of what is then left, or the second beside an urgent need, and one in this many at the least.
 const COUNTING_BESIDE_REST: [f64; 2] = [0.5, 0.2];
 const HEAVIEST_BESIDE_REST: u16 = 16;
 
 /// Detail always gets this share of the budget, and this share once the light tier takes turns.
 const LEAST_DETAIL: f64 = 0.05;
-const DETAIL_IN_TURNS: [f64; 2] = [0.2, 0.5];
+const DETAIL_IN_TURNS: f64 = 0.2;
 
 /// Of what detail gets, this share goes on rows and the rest on keeping the tracepoints attached.
+/// The second is for when a quiet service needs detail, which only more time can give it.
 const ROWS: [f64; 2] = [0.75, 0.25];
 
 const LONGEST_PERIOD: u32 = 16;
@@ -73,12 +73,25 @@ pub struct Allowance {
     pub extra: f64,
     /// What may be drawn to see long RPCs to their end.
     pub for_waiting: f64,
-    /// A service needs more detail than it has had.
-    pub is_needed: bool,
+    pub quiet_need: Need,
     /// The light tier may stay on for now, even if it does not fit: a flood's first second is its dearest.
     pub covers_light: bool,
     /// It may come back on, to see whether it fits.
     pub covers_trial: bool,
+}
+
+impl Allowance {
+    fn is_urgent(&self) -> bool {
+        self.quiet_need >= Need::New
+    }
+}
+
+impl Costs {
+    /// What it takes to detail a quiet service's worth of each port, while the tracepoints are attached.
+    fn quiet_rows(&self, demand: &Demand) -> f64 {
+        let units = demand.iter().map(|port| port.1.min(QUIET_ROWS.into()));
+        self.tracepoints.rate.min(self.unit * units.sum::<f64>())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -159,28 +172,37 @@ impl Plan {
         } else {
             may_fit && allowance.covers_trial
         };
-        let need = usize::from(allowance.is_needed);
+        let is_urgent = allowance.is_urgent();
         let at_rest = light_cost - costs.rest_saves;
         let rest_fits = at_rest <= budget * REST_FITS[usize::from(!self.sees_all_packets())];
-        let crowds_out = allowance.is_needed
+        let crowds_out = is_urgent
             && allowance.extra < budget
             && light_cost > CROWDS_OUT.0 * budget
-            && costs.rest_saves > CROWDS_OUT.1 * budget;
+            && (costs.rest_saves > CROWDS_OUT.1 * budget || !rest_fits);
         let light_fits = light_cost <= budget * LIGHT_FITS[usize::from(!is_on)] || is_covered;
-        if light_fits && !(crowds_out && rest_fits) {
+        let reserve_pays =
+            is_urgent && light_cost + costs.tracepoints.rate <= target + allowance.extra;
+        if reserve_pays || (light_fits && !crowds_out) {
             let spare = (target - light_cost).max(least);
-            return Self::EVERYTHING.with_detail(costs, demand, spare, allowance);
+            let extra = (allowance.extra - (light_cost - target).max(0.0)).max(0.0);
+            return Self::EVERYTHING.with_detail(
+                costs,
+                demand,
+                spare,
+                Allowance { extra, ..allowance },
+            );
         }
-        let target = if may_fit && !allowance.is_needed {
+        let target = if may_fit && !is_urgent {
             target.min(SAVING * budget)
         } else {
             target
         };
         if rest_fits {
             let available = (target - at_rest).max(least);
-            let light_weight =
-                ((costs.rest_saves / (COUNTING_BESIDE_REST[need] * available)).ceil() as u16)
-                    .clamp(2, HEAVIEST_BESIDE_REST);
+            let light_weight = ((costs.rest_saves
+                / (COUNTING_BESIDE_REST[usize::from(is_urgent)] * available))
+                .ceil() as u16)
+                .clamp(2, HEAVIEST_BESIDE_REST);
             let spare = available - costs.rest_saves / f64::from(light_weight);
             return Self::sparing_quiet(light_weight).with_detail(
                 costs,
@@ -190,18 +212,43 @@ impl Plan {
             );
         }
         let available = (target - costs.fixed).max(least);
-        let (period, duty) = costs
-            .light
-            .windows((1.0 - DETAIL_IN_TURNS[need]) * available, 1);
+        if is_urgent {
+            return Self::in_detailed_turns(costs, demand, available + allowance.extra);
+        }
+        let (plan, counting) = Self::in_turns(costs.light, (1.0 - DETAIL_IN_TURNS) * available);
+        plan.with_detail(costs, demand, (available - counting).max(least), allowance)
+    }
+
+    /// Tier 4, short of its detail, and what it costs.
+    fn in_turns(hooks: HookCosts, spend: f64) -> (Self, f64) {
+        let (period, duty) = hooks.windows(spend, 1);
         let light_weight = (duty.recip().ceil() as u16).clamp(2, HEAVIEST);
         let length = f64::from(period) / f64::from(light_weight);
-        let counting = (costs.light.overhead() + length * costs.light.rate) / f64::from(period);
         let plan = Self {
             light: Share::Windows { period, length },
             light_weight,
             ..Self::EVERYTHING
         };
-        plan.with_detail(costs, demand, (available - counting).max(least), allowance)
+        (
+            plan,
+            (hooks.overhead() + length * hooks.rate) / f64::from(period),
+        )
+    }
+
+    /// Tier 4 with all hooks in each window, so that no RPC of a quiet service is only timed.
+    fn in_detailed_turns(costs: &Costs, demand: &Demand, spend: f64) -> Self {
+        let (light, tracepoints, rows) = (costs.light, costs.tracepoints, costs.quiet_rows(demand));
+        let all = HookCosts {
+            rate: light.rate + tracepoints.rate + rows,
+            switch: light.switch + tracepoints.switch,
+            linger: light.linger.max(tracepoints.linger),
+        };
+        let (plan, _) = Self::in_turns(all, spend);
+        Self {
+            detail: plan.light,
+            thinned: thin(demand, rows / costs.unit, f64::ceil),
+            ..plan
+        }
     }
 
     /// The nearest to `wanted` that counts every second once. A window stands for its whole period, so that must
@@ -218,8 +265,15 @@ impl Plan {
                 let aligned = 1 << unix_second.trailing_zeros().min(LONGEST_PERIOD.ilog2());
                 let period = period.min(2 * last_period).min(aligned);
                 let length = f64::from(period) / f64::from(wanted.light_weight);
+                let light = Share::Windows { period, length };
+                let detail = if wanted.detail == wanted.light {
+                    light
+                } else {
+                    wanted.detail
+                };
                 Self {
-                    light: Share::Windows { period, length },
+                    light,
+                    detail,
                     ..wanted
                 }
             }
@@ -242,13 +296,11 @@ impl Plan {
             _ => (1, LONGEST_DUTY),
         };
         // The tracepoints cost the same however few rows they give, so a need is not met by thinning quiet ports.
-        let quiet_units = demand.iter().map(|port| port.1.min(QUIET_ROWS.into()));
-        let for_quiet = match allowance.is_needed {
-            true => hooks.rate.min(costs.unit * quiet_units.sum::<f64>()),
-            false => 0.0,
+        let (for_quiet, for_rows) = match allowance.quiet_need {
+            Need::None => (0.0, ROWS[0] * spend),
+            _ => (costs.quiet_rows(demand), ROWS[1] * spare),
         };
-        let for_rows = (ROWS[usize::from(allowance.is_needed)] * spare)
-            .max(for_quiet * (spend / (hooks.rate + for_quiet)).min(longest));
+        let for_rows = for_rows.max(for_quiet * (spend / (hooks.rate + for_quiet)).min(longest));
         let for_hooks = spend - for_rows;
         let rows_cost = |thinned: &[(u16, u32)]| {
             let one_in = |port: u16| {
@@ -267,7 +319,7 @@ impl Plan {
             return self;
         }
         if self.sees_all_packets() && hooks.rate <= for_hooks.min(spend - for_quiet) {
-            let room = (spend - hooks.rate).min(spare.max(for_quiet)) / costs.unit;
+            let room = (spend - hooks.rate).min(spare.max(for_quiet).max(for_rows)) / costs.unit;
             return Self {
                 thinned: thin(demand, room, f64::ceil),
                 ..self
@@ -397,7 +449,11 @@ mod tests {
             target: budget,
             extra: 0.0,
             for_waiting: 0.0,
-            is_needed,
+            quiet_need: if is_needed {
+                Need::TurnedSlow
+            } else {
+                Need::None
+            },
             covers_light: false,
             covers_trial: false,
         }
@@ -492,6 +548,26 @@ mod tests {
             [false, true].map(|is_needed| plan(0.025, is_needed).tier()),
             [2, 3]
         );
+    }
+
+    #[test]
+    fn when_all_take_turns_a_service_in_need_is_detailed_whenever_it_is_counted() {
+        let plan = plan(0.009, true);
+        assert_eq!((plan.tier(), plan.detail), (4, plan.light));
+    }
+
+    #[test]
+    fn a_light_tier_that_only_just_fits_and_cannot_rest_gives_way_to_a_need() {
+        let costs = Costs {
+            rest_saves: 0.001,
+            ..COSTS
+        };
+        let tier = |is_needed| {
+            Plan::EVERYTHING
+                .next(&costs, &DEMAND, allowance(0.025, is_needed))
+                .tier()
+        };
+        assert_eq!([false, true].map(tier), [2, 4]);
     }
 
     #[test]

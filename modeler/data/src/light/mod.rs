@@ -1,6 +1,6 @@
 //! Has detailed rows stand for the light rows that are like them.
 //!
-//! A light row has an RPC's times and sizes, and nothing of what it waited for. Where RPCs of the same
+//! A light row has an RPC's times and sizes, and of what it waited for only a lost packet. Otherwise, where RPCs of the same
 //! service, class and latency were detailed at about that time, its weight moves to them. Counts stay
 //! as they were, and latencies within a step. Any other light row stays. It is `unknown`, unless it lies
 //! [`between`] two detailed rows that agree.
@@ -49,9 +49,11 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
         weight.int(row) > Some(0) && start.int(row).is_some_and(|at| time.meets(at, at))
     };
     let unpaired = unpaired::joined_rows(table);
-    let (light, detailed): (Vec<usize>, Vec<usize>) = (0..table.height())
+    let (mut light, detailed): (Vec<usize>, Vec<usize>) = (0..table.height())
         .filter(takes_part)
         .partition(|row| is_light(row) || unpaired.contains_key(row));
+    let causes = CauseTimes::of(table);
+    light.retain(|&row| causes.leading(row) != Cause::PacketLoss);
     let fates = Fates::of(&Classes::new(table, &unpaired), light, &detailed);
 
     let sorts = Sorts::of(table);

@@ -71,6 +71,12 @@ impl Histogram {
         self.total += other.total;
     }
 
+    /// The sum of the latencies, each taken as its bucket's upper edge, or as `most_us` if that is less.
+    pub fn time_us(&self, most_us: f64) -> f64 {
+        let time_us = |(&count, edge): (&u32, u64)| f64::from(count) * most_us.min(edge as f64);
+        self.counts.iter().zip(EDGES_US).map(time_us).sum()
+    }
+
     /// The upper edge of the bucket that holds it.
     pub fn quantile_us(&self, share: f64) -> Option<u64> {
         let mut left = (share * f64::from(self.total)).ceil().max(1.0) as i64;

@@ -20,7 +20,7 @@ use crate::{
         shape::{Security, Sequel},
         turn::{PIECE, QUIET},
     },
-    budget::{Budget, Constraint, Phase, Waits},
+    budget::{Constraint, Phase, Waits},
     cause::{Cause, Causes, Evidence},
     event::{Endpoints, Owner},
     record::{Flags, Kind, Metrics, Outcome, Record, Role, SizeClass, Tier},
@@ -474,23 +474,14 @@ impl Connection {
         })
     }
 
-    /// Its phases are known, and nothing of what they waited for.
     fn record(&self, timing: &Timing, piece: &Piece, output: &Output) -> Record {
-        let (start, end) = (piece.start, piece.end.max(piece.start));
-        let asked = if timing.is_connecting {
-            end
-        } else {
-            timing.asked.clamp(start, end)
+        let start = piece.start;
+        // An earlier piece may have had the loss.
+        let lost = match piece.kind == Kind::Rpc && piece.number == 0 {
+            true => timing.lost(self.endpoints.role),
+            false => Span::ZERO,
         };
-        let answered = timing.response.map_or(end, |(at, _)| at.clamp(asked, end));
-        let mut spans = [[Span::ZERO; Constraint::COUNT]; 3];
-        for (phase, span) in spans
-            .iter_mut()
-            .zip([asked - start, answered - asked, end - answered])
-        {
-            phase[Constraint::Unknown as usize] = span;
-        }
-        let budget = Budget::round(&spans);
+        let budget = timing.budget(start, piece.end.max(start), lost);
         let has_request = timing.request_bytes > 0;
         let is_first = timing.turn == 0 && piece.number == 0 && self.endpoints.role == Role::Client;
         let mut flags = piece.ending.flags;
@@ -513,7 +504,7 @@ impl Connection {
             weight: timing.weight,
             tier: Tier::Light,
             budget,
-            causes: Causes::only(Cause::Unknown, budget.duration_us()),
+            causes: Causes::of_budget(budget.waits(), &mut Causes::default()),
 
             metrics: Metrics {
                 request_transfer_us: has_request.then(|| budget.phase_us(Phase::Request)),

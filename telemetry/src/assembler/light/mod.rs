@@ -9,6 +9,7 @@
 mod buckets;
 mod connection;
 mod counters;
+mod need;
 mod pool;
 mod service;
 mod timing;
@@ -22,8 +23,9 @@ use self::buckets::Histogram;
 pub use self::{
     buckets::Bucket,
     counters::{Counted, Counter, MAX_COUNTERS},
+    need::Need,
     pool::SLOW_ROWS,
-    service::{Need, QUIET_ROWS},
+    service::QUIET_ROWS,
     timing::{Detail, Occasion, Timing},
 };
 pub(super) use self::{
@@ -51,8 +53,11 @@ type Key = (Role, Option<(Option<u32>, u16, Option<IpAddr>, u64)>);
 /// What a second's RPCs say about how to record the next.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Second {
-    /// That of the neediest service.
+    /// That of the neediest service, and of the neediest quiet one.
     pub need: Need,
+    pub quiet_need: Need,
+    /// How long nearly all RPCs take at most, of the services that have turned slow.
+    pub slowest: Option<Span>,
     pub connections: usize,
     /// The p95 and the p99.5 of all of them, if there were any.
     pub latencies: Option<[Span; 2]>,
@@ -83,13 +88,21 @@ impl Services {
             .map(|service| service.borrow_mut())
             .collect();
         services.sort_unstable_by_key(|service| service.light_turns);
-        let (mut need, mut latencies, mut quiet_rows) = (Need::None, Histogram::default(), 0);
+        let (mut second, mut latencies, mut quiet_rows) =
+            (Second::default(), Histogram::default(), 0);
         let first = output.records.len();
         for mut service in services {
             quiet_rows += service.light_turns;
             service.is_busy = service.light_turns > QUIET_ROWS || quiet_rows > ALL_QUIET_ROWS;
             latencies.merge(&service.latencies);
-            need = need.max(service.end_second(&mut output.records));
+            let need = service.end_second(&mut output.records);
+            second.need = second.need.max(need);
+            if !service.pools() {
+                second.quiet_need = second.quiet_need.max(need);
+            }
+            if need == Need::TurnedSlow {
+                second.slowest = second.slowest.max(Some(service.watch.longest()));
+            }
         }
         let pooled = &mut output.records[first..];
         pooled.sort_by_cached_key(|record| (record.start_us, record.connection));
@@ -102,9 +115,9 @@ impl Services {
         });
         let quantile = |share: f64| latencies.quantile_us(share).map(Span::micros);
         Second {
-            need,
             connections,
             latencies: quantile(0.95).zip(quantile(0.995)).map(Into::into),
+            ..second
         }
     }
 }

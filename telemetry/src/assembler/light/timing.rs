@@ -8,12 +8,13 @@ use crate::{
         shape::{self, MAX_ALERT, Security},
         turn::QUIET,
     },
+    budget::{Budget, Constraint},
     record::{Outcome, Role},
     units::{Instant, Seq, Span},
 };
 
-/// The probe reads the clock for a segment's ACK, and again within this long for its FIN or RST.
-const SAME_SEGMENT: Span = Span::micros(10);
+/// It takes more repeats than this to show a policer or a black hole, which only the detailed tier can tell from plain loss.
+const FEW_REPEATS: u16 = 3;
 
 /// One turn, timed from its segments. A turn that a sweep has found may come again, with more.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +35,8 @@ pub struct Timing {
     pub response: Option<(Instant, Instant)>,
     /// When a server got an ACK of all that it had sent, and whether that was of one segment.
     pub ack: Option<(Instant, bool)>,
+    /// That ACK came on a FIN or a RST.
+    pub ack_came_with_end: bool,
     /// Who sent the connection's first FIN or RST, and when.
     pub ended: Option<(Role, Instant)>,
     pub reset_by: Option<Role>,
@@ -42,6 +45,9 @@ pub struct Timing {
     pub request_bytes: u64,
     pub response_bytes: u64,
     pub first_segment: u64,
+    /// How many segments were sent again or filled a hole, and the long silences before them.
+    pub repeats: u16,
+    pub stalled: Span,
     /// What a server has yet to send, or a client to read.
     pub backlog: u64,
     /// How long the connection's handshake took.
@@ -94,7 +100,45 @@ impl Timing {
 
     /// The client has kept sending, and expects nothing back.
     pub(super) fn is_one_way(&self) -> bool {
-        self.response.is_none() && self.asked - self.began > QUIET
+        self.response.is_none() && self.asked - self.began > QUIET + self.stalled
+    }
+
+    /// The time that it surely waited for lost packets.
+    pub(super) fn lost(&self, role: Role) -> Span {
+        // A full listen queue drops a first request too.
+        let may_be_overflow = role == Role::Client && self.turn == 0;
+        match self.response.is_some() && self.repeats <= FEW_REPEATS && !may_be_overflow {
+            true => self.stalled,
+            false => Span::ZERO,
+        }
+    }
+
+    /// Its phases from `start` to `end`. Of what they waited for, only the time that was `lost` is known.
+    pub(super) fn budget(&self, start: Instant, end: Instant, mut lost: Span) -> Budget {
+        let asked = match self.is_connecting {
+            true => end,
+            false => self.asked.clamp(start, end),
+        };
+        let answered = self.response.map_or(end, |(at, _)| at.clamp(asked, end));
+        let phases = [
+            (asked - start, true),
+            (answered - asked, false),
+            (end - answered, true),
+        ];
+        Budget::round(&phases.map(|(span, is_transfer)| {
+            let mut parts = [Span::ZERO; Constraint::COUNT];
+            let loss = if is_transfer {
+                lost.min(span)
+            } else {
+                Span::ZERO
+            };
+            lost = lost - loss;
+            (
+                parts[Constraint::Loss as usize],
+                parts[Constraint::Unknown as usize],
+            ) = (loss, span - loss);
+            parts
+        }))
     }
 
     /// When the response's last byte reached the client, or else now.
@@ -104,12 +148,7 @@ impl Timing {
         };
         let soonest = moved + self.min_rtt.unwrap_or_default();
         // A client may hold the ACK of one segment until its timer fires, or until it closes.
-        let was_held = |at: Instant| {
-            let with_close = |(by, ended): (Role, Instant)| {
-                by == Role::Client && (at..at + SAME_SEGMENT).contains(&ended)
-            };
-            at - soonest >= ACK_TIMER || self.ended.is_some_and(with_close)
-        };
+        let was_held = |at: Instant| at - soonest >= ACK_TIMER || self.ack_came_with_end;
         match (role, self.ack) {
             (Role::Client, _) => moved,
             (_, Some((at, is_lone))) if !(is_lone && was_held(at)) => at,

@@ -241,6 +241,37 @@ fn while_a_flood_takes_turns_its_total_is_near_and_a_quiet_service_loses_nothing
 }
 
 #[test]
+fn a_light_row_shows_the_wait_for_a_lost_reply() {
+    const LOST: [usize; 3] = [10, 30, 50];
+    let rig = rig!();
+    rig.nginx();
+    let _server = serve_quietly(&rig);
+    // The reply and its header are 552 bytes long. The count takes in what is sent again.
+    let rule = format!("tcp sport {QUIET_PORT} ip length 552 numgen inc mod 21 == 10");
+    rig.server.far.node.drop_in_transit(&rule).unwrap();
+    let agent = agent(&rig, &["--cpu-budget=0.01", "--hold-tier-3=2"]);
+    saturate(&rig, "2");
+    let took_us = ask_quietly(&rig, &["1"; 60]);
+    agent.stop().unwrap();
+
+    let rows = rows_of_port(&rig, QUIET_PORT);
+    let lossy = (0..rows.len()).filter(|&index| rows[index].int("cause_packet_loss_us") > 0);
+    assert_eq!(Vec::from_iter(lossy), LOST);
+    for index in LOST {
+        let lost_us = rows[index].int("cause_packet_loss_us");
+        assert!(
+            (200_000..took_us[index]).contains(&lost_us),
+            "{}",
+            rows[index].0
+        );
+    }
+    assert!(
+        LOST.iter()
+            .any(|&index| rows[index].text("recording_tier") == "light")
+    );
+}
+
+#[test]
 fn past_its_budget_the_light_tier_takes_turns_and_the_modeler_says_so() {
     let rig = rig!();
     rig.nginx();
