@@ -29,6 +29,7 @@ mod serving;
 mod socket;
 mod task;
 mod thread;
+mod throttles;
 mod words;
 
 #[unsafe(link_section = "license")]

@@ -15,7 +15,7 @@ use crate::{
     kernel::{Object, now_ns},
     socket::Socket,
     thread::{ACTIVITY_BITS, HISTORY, Micros, ROUND, Thread, micros},
-    words,
+    throttles, words,
 };
 
 /// A shorter pause between two writes of one reply is not worth an event.
@@ -71,15 +71,33 @@ pub fn read_request(socket: &mut Socket, sock: Object, now: u64) {
         }
         report_work(socket, thread, now);
     } else if socket.arrived_ns != 0 {
-        report_unread(socket, thread, has_begun && is_same, now);
+        let throttled = throttled_unread(thread, socket.arrived_ns, now);
+        report_unread(socket, thread, (has_begun && is_same, throttled), now);
     }
     thread.is_fresh = false;
     socket.mark.set(thread, now, false);
 }
 
-/// A thread that was `at_work` on this same request was not busy with others.
+/// In microseconds.
 #[inline(never)]
-fn report_unread(socket: &mut Socket, thread: &Thread, at_work: bool, now: u64) {
+fn throttled_unread(thread: &mut Thread, arrived: u64, now: u64) -> u32 {
+    let Some(throttling) = throttles::since(Object::current_task(), arrived, now) else {
+        return 0;
+    };
+    if let Some(note) = thread.note(activity::THROTTLED, throttling.total_ns, now) {
+        note.value = throttling.limit;
+    }
+    micros(throttling.total_ns)
+}
+
+/// A thread that was `at_work` on this same request was not busy with others. One that was idle while its cgroup was `throttled` waited for that.
+#[inline(never)]
+fn report_unread(
+    socket: &mut Socket,
+    thread: &Thread,
+    (at_work, throttled): (bool, u32),
+    now: u64,
+) {
     let arrived = socket.arrived_ns;
     emit::event(
         socket,
@@ -109,6 +127,11 @@ fn report_unread(socket: &mut Socket, thread: &Thread, at_work: bool, now: u64) 
                 }
                 until = until.min(began);
             }
+            let unseen = throttled
+                .saturating_sub(time.micros[activity::THROTTLED])
+                .min(time.micros[activity::OTHER]);
+            time.micros[activity::OTHER] -= unseen;
+            time.micros[activity::THROTTLED] += unseen;
             if at_work {
                 time.micros[activity::OTHER] += core::mem::take(&mut time.micros[activity::BUSY]);
             }

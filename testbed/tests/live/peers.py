@@ -11,6 +11,7 @@ import select
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import tempfile
 import threading
@@ -421,6 +422,31 @@ def burning_client(connection):
     ask(connection, 100, 100)
     for _ in range(20):
         ask(connection, 100, 200)
+
+
+def handing_server(connection):
+    """One thread waits for each request and hands it to another, while a child uses up the cgroup's quota."""
+    os.sched_setaffinity(0, {0})
+    ready, done = threading.Semaphore(0), threading.Semaphore(0)
+
+    def work():
+        while ready.acquire():
+            answer(connection, 100, 200)
+            done.release()
+
+    threading.Thread(target=work, daemon=True).start()
+    with subprocess.Popen(["timeout", "20", "sha256sum", "/dev/zero"]) as hog:
+        for _ in range(30):
+            select.select([connection], [], [])
+            ready.release()
+            done.acquire()
+        hog.terminate()
+
+
+def handing_client(connection):
+    for _ in range(30):
+        ask(connection, 100, 200)
+        time.sleep(0.03)
 
 
 def sleeps_server(connection):

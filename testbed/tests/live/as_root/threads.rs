@@ -75,6 +75,35 @@ fn throttled_time_agrees_with_cpu_stat() {
 }
 
 #[test]
+fn a_throttle_that_held_only_the_thread_that_hands_requests_on_is_named() {
+    let rig = rig!();
+    let limits = Limits {
+        cores: Some(0.1),
+        ..Limits::default()
+    };
+    let limited = rig.lab.limit(rig.server(), limits).unwrap();
+    let agent = rig.agent(&[]);
+    let mut server = rig.peer(rig.server(), "handing", "server");
+    limited.adopt(&mut server);
+    let mut server = rig.serve_as(server);
+    assert!(
+        rig.peer(rig.client(), "handing", "client")
+            .status()
+            .unwrap()
+            .success()
+    );
+    server.wait().unwrap();
+    let [rows, _] = rig.finish(agent);
+    // The server does next to nothing. Its first read has no earlier one to go by.
+    let [throttled_us, all_us] =
+        ["cause_cpu_quota_us", "latency_us"].map(|column| total(&rows[1..], column));
+    assert!(
+        all_us > 500_000 && 4 * throttled_us > 3 * all_us,
+        "{throttled_us} of {all_us}"
+    );
+}
+
+#[test]
 fn a_sleep_is_named_by_what_ends_it() {
     let rig = rig!();
     let [mut rows, _] = rig.record("sleeps");
