@@ -92,15 +92,25 @@ impl Rpc {
 
 /// A request every 200 ms. `lock_us` gives each one's wait in the database, or `None` if that refuses it.
 fn stack(weight: u32, lock_us: impl Fn(i64) -> Option<i64>) -> String {
+    stack_with(weight, lock_us, |_| [CPU_US, CACHE_US])
+}
+
+/// `work_us` gives the CPU time of `api` and of `cache`.
+fn stack_with(
+    weight: u32,
+    lock_us: impl Fn(i64) -> Option<i64>,
+    work_us: impl Fn(i64) -> [i64; 2],
+) -> String {
     let mut text = HEADER.to_owned();
     for turn in 1..=REQUESTS {
         let (lock_us, db_cpu_us) = (lock_us(turn), CPU_US + turn * 37 % 100);
-        let calls_us = (db_cpu_us + lock_us.unwrap_or(0)).max(CACHE_US);
+        let [api_us, cache_us] = work_us(turn);
+        let calls_us = (db_cpu_us + lock_us.unwrap_or(0)).max(cache_us);
         let rpcs = [
-            (None, WEB, 0, [CPU_US, 0, CPU_US + calls_us]),
-            (Some(WEB), API, 1, [CPU_US, 0, calls_us]),
+            (None, WEB, 0, [CPU_US, 0, api_us + calls_us]),
+            (Some(WEB), API, 1, [api_us, 0, calls_us]),
             (Some(API), DB, 2, [db_cpu_us, lock_us.unwrap_or(0), 0]),
-            (Some(API), CACHE, 2, [CACHE_US, 0, 0]),
+            (Some(API), CACHE, 2, [cache_us, 0, 0]),
         ];
         for (client, server, depth, waits_us) in rpcs {
             let start_us = 200_000 * turn + depth * CPU_US / 2;
@@ -225,6 +235,21 @@ fn a_wait_is_counted_once_at_the_service_where_it_ends() {
         folder
             .run("model healthy.csv -o m")
             .starts_with("Nothing stands out.")
+    );
+}
+
+#[test]
+fn a_wait_of_its_own_that_is_larger_than_each_callees_is_not_hidden_by_their_sum() {
+    let folder = folder();
+    let slow = stack_with(
+        1,
+        |turn| Some(turn % 2 * 30_000),
+        |turn| [21_000, 33_000 - turn % 2 * 30_000],
+    );
+    folder.write("slow.csv", slow);
+    assert_eq!(
+        culprit(&answer(&folder, "compare healthy.csv slow.csv")),
+        json!(["api", 8_000, "cpu"])
     );
 }
 

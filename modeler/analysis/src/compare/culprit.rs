@@ -128,7 +128,7 @@ impl Search<'_> {
             path.push(callee);
         }
         let mut name = path.pop()?;
-        let (cause, mut added_us) = self.largest_own(&name, true)?;
+        let (cause, mut added_us) = self.cause_at(&name, &path)?;
         let mut remedy = self.remedy(&name, cause);
         if let Some(caller) = self.caller_to_blame(&name, cause, added_us, &remedy) {
             name = caller;
@@ -188,21 +188,50 @@ impl Search<'_> {
             .max_by(|one, other| one.1.total_cmp(&other.1))
     }
 
-    /// The service whose slower answers explain more of the last one's change than its own waits do.
-    fn callee_to_blame(&self, path: &[Name]) -> Option<Name> {
-        let (name, map) = (path.last()?, &self.maps[1]);
-        let added = self.added(name)?;
-        let (all_us, upstream_us) = (added.iter().sum::<f64>(), added[Cause::Upstream as usize]);
+    /// What each service that it calls, but for those on the `path` to it, added to its mean.
+    fn added_by_callees(&self, name: &Name, path: &[Name]) -> Option<Vec<(Name, f64)>> {
+        let (map, upstream_us) = (&self.maps[1], self.added(name)?[Cause::Upstream as usize]);
         let rpcs = map.service(name)?.totals.rpcs.max(1.0);
         let explained = map.calls_from(name).filter_map(|call| {
-            let callee = Some(call.callee()).filter(|callee| !path.contains(callee))?;
+            let callee =
+                Some(call.callee()).filter(|callee| callee != name && !path.contains(callee))?;
             let each_us = self.means(1, &callee)?.iter().sum::<f64>()
                 - self.means(0, &callee)?.iter().sum::<f64>();
             Some((callee, (each_us * call.rpcs / rpcs).min(upstream_us)))
         });
-        let (callee, explained_us) = explained.max_by(|one, other| one.1.total_cmp(&other.1))?;
-        (explained_us > self.largest_own(name, false)?.1 && explained_us >= EXPLAINS * all_us)
+        Some(explained.collect())
+    }
+
+    /// Whether this much of a service's change is worth naming.
+    fn explains(&self, name: &Name, added_us: f64) -> bool {
+        self.added(name)
+            .is_some_and(|added| added_us >= EXPLAINS * added.iter().sum::<f64>())
+    }
+
+    /// The service whose slower answers explain more of the last one's change than its own waits do.
+    fn callee_to_blame(&self, path: &[Name]) -> Option<Name> {
+        let name = path.last()?;
+        let callees = self.added_by_callees(name, path)?.into_iter();
+        let (callee, explained_us) = callees.max_by(|one, other| one.1.total_cmp(&other.1))?;
+        (explained_us > self.largest_own(name, false)?.1 && self.explains(name, explained_us))
             .then_some(callee)
+    }
+
+    /// Where the search has ended. Its own wait is larger than any one callee's, and `upstream` as their sum would hide it.
+    fn cause_at(&self, name: &Name, path: &[Name]) -> Option<(Cause, f64)> {
+        let (own, largest) = (
+            self.largest_own(name, false)?,
+            self.largest_own(name, true)?,
+        );
+        let explained_us: f64 = self
+            .added_by_callees(name, path)?
+            .iter()
+            .map(|callee| callee.1)
+            .sum();
+        match own.1 >= largest.1 - explained_us && self.explains(name, own.1) {
+            true => Some(own),
+            false => Some(largest),
+        }
     }
 
     /// A wait in a call is the caller's if the evidence is at its end, or if it is the end that several bad paths share.
