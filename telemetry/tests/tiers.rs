@@ -328,6 +328,15 @@ fn a_few_long_waits_turn_a_service_slow_and_a_long_poll_or_a_chance_run_does_not
 }
 
 #[test]
+fn a_rare_service_whose_waits_always_vary_has_not_turned_slow_until_they_are_far_longer() {
+    let varied = |second: u64| vec![10_000 + second * 7 % 10 * 9_000];
+    assert_eq!(
+        needs([&varied, &varied, &|_| vec![1_000_000]]),
+        [Need::New, Need::Unexplained, Need::TurnedSlow]
+    );
+}
+
+#[test]
 fn a_tls_handshake_is_no_rpc_and_its_time_is_the_first_ones() {
     let mut server = Server::new();
     // The client's Finished, of 80 bytes, goes with its first request.

@@ -139,16 +139,19 @@ pub fn score(fault: &Fault, options: &Options, folder: &Path) -> Result<Score> {
             late_secs.abs() <= ONSET_TOLERANCE_SECS,
         )),
     ];
-    if let Some(mut options) = fault.lifting() {
-        options.extend([
+    if let Some(mut lifting) = fault.lifting() {
+        lifting.extend([
             format!("--since={}", faulty.from),
             "--by=service".to_owned(),
         ]);
-        options.extend(filter);
-        claims.extend(predictions(
-            &ask(folder, "whatif", "whatif", &options)?,
-            &twin,
-        )?);
+        lifting.extend(filter);
+        // Beside a flood it may decline for too few rows, but not be wrong.
+        claims.extend(
+            predictions(&ask(folder, "whatif", "whatif", &lifting)?, &twin)?.map(|claim| Judged {
+                required: !(options.flood && claim.value.is_nan()),
+                ..claim
+            }),
+        );
     }
     Ok(Score {
         is_named: is_right(&timed),

@@ -46,6 +46,8 @@ impl Bucket {
 pub(super) struct Histogram {
     counts: [u32; COUNT],
     pub total: u32,
+    /// How many measurements stand behind them, whatever their weights.
+    pub samples: u32,
 }
 
 impl Default for Histogram {
@@ -53,6 +55,7 @@ impl Default for Histogram {
         Self {
             counts: [0; COUNT],
             total: 0,
+            samples: 0,
         }
     }
 }
@@ -61,6 +64,7 @@ impl Histogram {
     pub fn add(&mut self, bucket: Bucket, count: u32) {
         self.counts[bucket.index()] += count;
         self.total += count;
+        self.samples += 1;
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -69,12 +73,22 @@ impl Histogram {
             .zip(other.counts)
             .for_each(|(sum, count)| *sum += count);
         self.total += other.total;
+        self.samples += other.samples;
     }
 
-    /// The sum of the latencies, each taken as its bucket's upper edge, or as `most_us` if that is less.
-    pub fn time_us(&self, most_us: f64) -> f64 {
-        let time_us = |(&count, edge): (&u32, u64)| f64::from(count) * most_us.min(edge as f64);
-        self.counts.iter().zip(EDGES_US).map(time_us).sum()
+    /// The number of the latencies, their sum, and that of their squares. Each is taken as its bucket's upper edge, or `most_us` if that is less.
+    pub fn moments(&self, most_us: f64) -> [f64; 3] {
+        let counts = || {
+            self.counts
+                .iter()
+                .zip(EDGES_US)
+                .filter(|(count, _)| **count > 0)
+        };
+        [0, 1, 2].map(|power| {
+            counts()
+                .map(|(&count, edge)| f64::from(count) * most_us.min(edge as f64).powi(power))
+                .sum()
+        })
     }
 
     /// The upper edge of the bucket that holds it.

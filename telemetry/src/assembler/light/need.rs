@@ -8,6 +8,10 @@ use crate::units::Span;
 const TURNED_SLOW: [f64; 2] = [1.4, 3.0];
 const NOTICED_US: f64 = 5_000.0;
 
+/// The rise must also be this many standard errors, which it takes this many usual RPCs to know.
+const BEYOND_CHANCE: f64 = 3.0;
+const FEWEST_USUAL: f64 = 5.0;
+
 /// In the mean, no RPC counts for more than this past a slow p90. One long poll would outweigh hundreds of RPCs.
 const LONGEST_EXCESS_US: f64 = 200_000.0;
 
@@ -45,18 +49,34 @@ pub enum Need {
     TurnedSlow,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Latencies {
-    median_us: f64,
-    p90_us: f64,
-    mean_us: f64,
+/// Sums over seconds, in which the earlier ones fade.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sums {
+    samples: f64,
+    moments: [f64; 3],
+}
+
+impl Sums {
+    fn add(&mut self, second: Self, memory: f64) {
+        self.samples = memory * self.samples + second.samples;
+        self.moments = [0, 1, 2].map(|power| memory * self.moments[power] + second.moments[power]);
+    }
+
+    fn mean_us(&self) -> f64 {
+        self.moments[1] / self.moments[0]
+    }
+
+    fn variance(&self) -> f64 {
+        (self.moments[2] / self.moments[0] - self.mean_us().powi(2)).max(0.0)
+    }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Watch {
-    usual: Option<Latencies>,
-    /// The time of its recent RPCs, and their number.
-    recent: (f64, f64),
+    /// The median and the p90.
+    usual_us: Option<[f64; 2]>,
+    recent: Sums,
+    usual: Sums,
     /// The highest p99 of late.
     longest_us: f64,
     age_secs: u32,
@@ -74,7 +94,7 @@ pub(super) fn adapt(usual: f64, now: f64) -> f64 {
 
 impl Watch {
     pub fn usual_median_us(&self) -> Option<f64> {
-        self.usual.map(|usual| usual.median_us)
+        self.usual_us.map(|[median, _]| median)
     }
 
     pub fn longest(&self) -> Span {
@@ -84,8 +104,8 @@ impl Watch {
     pub fn note_detailed(&mut self, latency_us: u64) {
         self.recent_detail += 1.0;
         let is_slow = self
-            .usual
-            .is_some_and(|usual| latency_us as f64 > usual.p90_us);
+            .usual_us
+            .is_some_and(|[_, p90]| latency_us as f64 > p90);
         self.owed_detail = self.owed_detail.saturating_sub(is_slow.into());
     }
 
@@ -93,7 +113,7 @@ impl Watch {
     pub fn end_second(&mut self, latencies: &Histogram, idle_secs: u32) -> Need {
         self.recent_detail *= FADES;
         self.slow_secs_left = self.slow_secs_left.saturating_sub(1);
-        self.age_secs = self.age_secs.saturating_add(self.usual.is_some().into());
+        self.age_secs = self.age_secs.saturating_add(self.usual_us.is_some().into());
         let Some(is_slow) = self.has_turned_slow(latencies) else {
             return if idle_secs <= LASTS_SECS {
                 self.need
@@ -118,24 +138,25 @@ impl Watch {
         let quantile_us = |share: f64| latencies.quantile_us(share).map(|micros| micros as f64);
         let (median_us, p90_us) = (quantile_us(0.5)?, quantile_us(0.9)?);
         self.longest_us = quantile_us(0.99)?.max(adapt(self.longest_us.max(1.0), p90_us));
-        let slow_p90_us = TURNED_SLOW[1] * self.usual.map_or(p90_us, |usual| usual.p90_us);
-        self.recent = (
-            MEMORY * self.recent.0 + latencies.time_us(slow_p90_us + LONGEST_EXCESS_US),
-            MEMORY * self.recent.1 + f64::from(latencies.total),
-        );
-        let mean_us = self.recent.0 / self.recent.1;
-        let usual = self.usual.unwrap_or(Latencies {
-            median_us,
-            p90_us,
-            mean_us,
-        });
-        self.usual = Some(Latencies {
-            median_us: adapt(usual.median_us, median_us),
-            p90_us: adapt(usual.p90_us, p90_us),
-            mean_us: adapt(usual.mean_us, mean_us),
-        });
-        let is_noticed = mean_us >= usual.mean_us + NOTICED_US
-            || p90_us >= slow_p90_us.max(usual.p90_us + NOTICED_US);
-        Some(is_noticed && mean_us >= TURNED_SLOW[0] * usual.mean_us)
+        let [usual_median_us, usual_p90_us] = self.usual_us.unwrap_or([median_us, p90_us]);
+        self.usual_us = Some([
+            adapt(usual_median_us, median_us),
+            adapt(usual_p90_us, p90_us),
+        ]);
+        let slow_p90_us = TURNED_SLOW[1] * usual_p90_us;
+        let second = Sums {
+            samples: latencies.samples.into(),
+            moments: latencies.moments(slow_p90_us + LONGEST_EXCESS_US),
+        };
+        let usual = self.usual;
+        self.usual.add(second, 1.0 - ADAPTS);
+        self.recent.add(second, MEMORY);
+
+        let rise_us = self.recent.mean_us() - usual.mean_us();
+        let is_noticed =
+            rise_us >= NOTICED_US || p90_us >= slow_p90_us.max(usual_p90_us + NOTICED_US);
+        let is_real = usual.samples >= FEWEST_USUAL
+            && rise_us >= BEYOND_CHANCE * (usual.variance() / self.recent.samples).sqrt();
+        Some(is_noticed && is_real && self.recent.mean_us() >= TURNED_SLOW[0] * usual.mean_us())
     }
 }
