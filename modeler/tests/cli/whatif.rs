@@ -102,6 +102,20 @@ fn it_gives_a_range_and_a_reason_where_it_cannot_tell() {
 }
 
 #[test]
+fn a_tail_that_is_out_of_sight_has_no_estimate_while_the_median_has() {
+    let [seen, unseen] =
+        [[100_000, 30_000, 0], [0, 0, 400_000]].map(|waits| service("a", 81, 1 << 24, waits));
+    let rows = unseen
+        .split_inclusive('\n')
+        .take(3)
+        .chain(seen.split_inclusive('\n').skip(3));
+    let rows = [String::from_iter(rows)];
+    let service = &services(&rows, "--link-speed 2")[0];
+    assert_eq!(estimate(service), 80_000.0);
+    assert!(service["p99_us"]["estimate"].is_null(), "{service}");
+}
+
+#[test]
 fn a_table_with_no_budget_is_refused() {
     let folder = Folder::new();
     folder.write("plain.csv", super::table(1, &[super::FAST]));
