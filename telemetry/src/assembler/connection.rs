@@ -163,7 +163,7 @@ impl Connection {
             (Clue::SendBuffer(bytes), Some(flow)) => flow.outgoing.pace.send_buffer = Some(bytes),
             (Clue::Device(name), Some(flow)) => flow.history.device = Some(name),
             (Clue::Unread(time), Some(flow)) => {
-                (flow.thread.unread, flow.thread.worked) = (Some(*time), None);
+                (flow.thread.unread, flow.thread.worked) = (Some(Box::new(*time)), None);
             }
             (Clue::Worked(time), Some(flow)) => {
                 let is_responding = flow.is_sending();

@@ -379,7 +379,7 @@ impl Flow {
         let unread = ledger.charge(Phase::Service, Constraint::LocalHost, unread_until.min(now));
         let working = ledger.charge(Phase::Service, Constraint::Application, now);
         // A thread that answers with some of the request still unread has been at work on it.
-        let read_in_part = match self.thread.unread.filter(|_| unread_until >= now) {
+        let read_in_part = match self.thread.unread.as_ref().filter(|_| unread_until >= now) {
             Some(time) => unread - time.total(),
             None => Span::ZERO,
         };

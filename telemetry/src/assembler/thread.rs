@@ -11,8 +11,9 @@ use crate::{
 /// The latest clues of the current turn, until the time that they are about is charged.
 #[derive(Debug, Default)]
 pub(super) struct Thread {
-    pub unread: Option<ThreadTime>,
-    pub worked: Option<ThreadTime>,
+    /// Boxed, since most connections have neither at any one time.
+    pub unread: Option<Box<ThreadTime>>,
+    pub worked: Option<Box<ThreadTime>>,
     /// The request came before `accept`.
     pub is_unaccepted: bool,
 }
@@ -20,7 +21,11 @@ pub(super) struct Thread {
 impl Thread {
     /// Work that more work follows, with no write between them, came before the request's last read.
     pub fn note_work(&mut self, time: &ThreadTime, is_responding: bool) {
-        let Some(earlier) = self.worked.replace(*time).filter(|_| !is_responding) else {
+        let Some(earlier) = self
+            .worked
+            .replace(Box::new(*time))
+            .filter(|_| !is_responding)
+        else {
             return;
         };
         match &mut self.unread {

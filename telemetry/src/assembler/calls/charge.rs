@@ -346,7 +346,7 @@ impl Call {
             *cause = Cause::Unknown;
         }
         let mut thread = Thread {
-            worked: Some(time),
+            worked: Some(Box::new(time)),
             ..Thread::default()
         };
         thread.claim_work(span, &mut self.ledger.claims);
