@@ -23,7 +23,7 @@ const MODULES: &str = "virtio_pci 9pnet_virtio 9p overlay veth sch_tbf sch_fq sc
 
 /// Software emulation is too slow for the tests that time things or move gigabytes.
 const SHORT_SET: &str =
-    "each_request_gives_one_row older_than_the_agent greeting pacing_limit threads:: in_vm::";
+    "each_request_gives_one_row a_connection_older greeting pacing_limit threads:: in_vm::";
 
 const PASSED: &str = "narrows-vm: passed";
 
