@@ -102,15 +102,24 @@ fn it_gives_a_range_and_a_reason_where_it_cannot_tell() {
 }
 
 #[test]
-fn a_tail_that_is_out_of_sight_has_no_estimate_while_the_median_has() {
-    let [seen, unseen] =
-        [[100_000, 30_000, 0], [0, 0, 400_000]].map(|waits| service("a", 81, 1 << 24, waits));
-    let rows = unseen
+fn a_tail_that_was_only_timed_has_no_estimate_while_the_median_has() {
+    let [detailed, light] = [
+        ("detailed", [100_000, 30_000, 0]),
+        ("light", [0, 0, 400_000]),
+    ]
+    .map(|(tier, waits)| service("a", 81, 1 << 24, waits).replace('\n', &format!(",{tier}\n")));
+    let rows = light
         .split_inclusive('\n')
         .take(3)
-        .chain(seen.split_inclusive('\n').skip(3));
-    let rows = [String::from_iter(rows)];
-    let service = &services(&rows, "--link-speed 2")[0];
+        .chain(detailed.split_inclusive('\n').skip(3));
+    let folder = Folder::new();
+    folder.write(
+        "rpcs.csv",
+        HEADER.replace('\n', ",recording_tier\n") + &String::from_iter(rows),
+    );
+    let answer: Value =
+        serde_json::from_str(&folder.run("whatif rpcs.csv --json --link-speed 2")).unwrap();
+    let service = &answer["services"][0];
     assert_eq!(estimate(service), 80_000.0);
     assert!(service["p99_us"]["estimate"].is_null(), "{service}");
 }

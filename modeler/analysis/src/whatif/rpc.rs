@@ -7,7 +7,11 @@ use narrows_data::{
     rows::{Budgets, CauseTimes, Sorts},
     table::Cells,
 };
-use narrows_telemetry::budget::{Constraint, Phase};
+use narrows_telemetry::{
+    budget::{Constraint, Phase},
+    record::Tier,
+    schema,
+};
 
 use super::relief::{Change, Exposure, Relief, Spent};
 
@@ -23,6 +27,7 @@ pub struct Rpc {
     pub is_timed: bool,
     /// Recorded by its client alone.
     pub is_client: bool,
+    pub is_light: bool,
     pub start: f64,
     pub bytes: f64,
     pub parts: [f64; Constraint::COUNT],
@@ -70,6 +75,7 @@ impl Rpc {
 pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
     let (ignoring, causes) = (change.unbound(), CauseTimes::of(table));
     let (sorts, budgets, are_idle) = (Sorts::of(table), Budgets::of(table), idle_rows(table));
+    let tier = Cells::of(table, schema::TIER);
     let in_service = Constraint::ALL
         .map(|constraint| Cells::of(table, &constraint.phase_column(Phase::Service)));
     let names = [
@@ -150,6 +156,7 @@ pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
                 is_client: sorts.is_client(row),
             }),
             weight: weights[row],
+            is_light: tier.text(row) == Some(Tier::Light.name()),
             is_timed: sorts.is_timed(row) && !are_idle[row],
             is_client: sorts.is_client(row),
             start: start.number(row).unwrap_or_default(),
