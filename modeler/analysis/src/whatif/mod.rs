@@ -210,10 +210,9 @@ fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
         let [at_best, low, middle, high] =
             [0, 1, 2, 3].map(|scenario| quantile(&|fate| fate.latencies()[scenario]));
         let (at_best, scenarios) = (at_best?, [low?, middle?, high?]);
-        // A few light rows that stay unknown may be all that holds a tail up.
-        let with_light_at_best =
-            quantile(&|fate| fate.latencies()[usize::from(!fate.rpc.is_light)])?;
-        let is_in_sight = scenarios[0] - with_light_at_best <= MOST_UNSEEN * scenarios[0];
+        // Where RPCs were only timed, a few that stay unknown may be all that holds a tail up.
+        let is_in_sight = scenarios[0] - at_best <= MOST_UNSEEN * scenarios[0]
+            || !fates.iter().any(|fate| fate.rpc.is_light);
         (fates.len() >= fewest).then_some(Prediction {
             now: quantile(&|fate| fate.rpc.latency())?,
             low: scenarios.into_iter().fold(at_best, f64::min),
