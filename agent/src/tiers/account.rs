@@ -352,7 +352,7 @@ impl Account {
             for_waiting: self.budget() * (self.reserve - kept + FOR_WAITING).clamp(0.0, MOST_DRAWN),
             quiet_need,
             covers_light: self.reserve > DEEP_DEBT && self.overrun < MOST_OVERRUN,
-            covers_trial: self.covers_burst(),
+            covers_trial: self.reserve > LOW,
         }
     }
 

@@ -315,10 +315,16 @@ impl Plan {
                     .map(|&(port, units)| units / f64::from(one_in(port)))
                     .sum::<f64>()
         };
-        if self.sees_all_packets() && hooks.rate + rows_cost(&[]) <= spend {
+        // With many connections, detail that never pauses takes much memory, so the reserve does not buy it.
+        let for_always = if costs.most_at_once.is_finite() {
+            spare
+        } else {
+            spend
+        };
+        if self.sees_all_packets() && hooks.rate + rows_cost(&[]) <= for_always {
             return self;
         }
-        if self.sees_all_packets() && hooks.rate <= for_hooks.min(spend - for_quiet) {
+        if self.sees_all_packets() && hooks.rate <= for_hooks.min(for_always - for_quiet) {
             let room = (spend - hooks.rate).min(spare.max(for_quiet).max(for_rows)) / costs.unit;
             return Self {
                 thinned: thin(demand, room, f64::ceil),
@@ -568,6 +574,24 @@ mod tests {
                 .tier()
         };
         assert_eq!([false, true].map(tier), [2, 4]);
+    }
+
+    #[test]
+    fn the_reserve_buys_no_more_detail_at_once_than_there_is_memory_for() {
+        let costs = Costs {
+            most_at_once: 1_000.0,
+            ..COSTS
+        };
+        let drawing = Allowance {
+            extra: 1.0,
+            ..allowance(0.03, true)
+        };
+        let plan = Plan::EVERYTHING.next(&costs, &DEMAND, drawing);
+        let Share::Windows { length, .. } = plan.detail else {
+            panic!("{plan:?}")
+        };
+        let units = DEMAND.map(|(port, units)| length * units / one_in(&plan, port));
+        assert!(units.iter().sum::<f64>() <= 1_001.0, "{plan:?}");
     }
 
     #[test]
