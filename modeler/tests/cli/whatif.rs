@@ -102,7 +102,7 @@ fn it_gives_a_range_and_a_reason_where_it_cannot_tell() {
 }
 
 #[test]
-fn a_tail_that_was_only_timed_has_no_estimate_while_the_median_has() {
+fn a_tail_that_was_only_timed_is_not_predicted_while_the_median_is() {
     let [detailed, light] = [
         ("detailed", [100_000, 30_000, 0]),
         ("light", [0, 0, 400_000]),
@@ -121,7 +121,7 @@ fn a_tail_that_was_only_timed_has_no_estimate_while_the_median_has() {
         serde_json::from_str(&folder.run("whatif rpcs.csv --json --link-speed 2")).unwrap();
     let service = &answer["services"][0];
     assert_eq!(estimate(service), 80_000.0);
-    assert!(service["p99_us"]["estimate"].is_null(), "{service}");
+    assert!(service["p99_us"].is_null(), "{service}");
 }
 
 #[test]

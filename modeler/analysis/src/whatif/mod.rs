@@ -42,7 +42,7 @@ const SERVICE_COLUMNS: [&str; 5] = [
 const FEWEST_FOR_P50: usize = 10;
 const FEWEST_FOR_P99: usize = 100;
 
-/// With more of its time than this out of sight, a service or a percentile gets a range and no estimate.
+/// With more of its time than this out of sight, a service gets a range and no estimate.
 const MOST_UNSEEN: f64 = 0.25;
 
 #[derive(Debug, Serialize)]
@@ -199,6 +199,7 @@ fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
         None
     };
 
+    let light_share = sum(&|fate| f64::from(fate.rpc.is_light)) / sum(&|_| 1.0);
     let predict = |share: f64, fewest: usize| {
         let quantile = |of: &dyn Fn(&Fate<'_>) -> f64| {
             Some(
@@ -210,13 +211,12 @@ fn service(service: BTreeMap<String, String>, fates: &[Fate<'_>]) -> Service {
         let [at_best, low, middle, high] =
             [0, 1, 2, 3].map(|scenario| quantile(&|fate| fate.latencies()[scenario]));
         let (at_best, scenarios) = (at_best?, [low?, middle?, high?]);
-        // Where RPCs were only timed, a few that stay unknown may be all that holds a tail up.
-        let is_in_sight = scenarios[0] - at_best <= MOST_UNSEEN * scenarios[0]
-            || !fates.iter().any(|fate| fate.rpc.is_light);
-        (fates.len() >= fewest).then_some(Prediction {
+        // The light rows that are left are like no detailed one. So many could be all that lies past the percentile.
+        let is_in_sight = light_share <= 1.0 - share;
+        (fates.len() >= fewest && is_in_sight).then_some(Prediction {
             now: quantile(&|fate| fate.rpc.latency())?,
             low: scenarios.into_iter().fold(at_best, f64::min),
-            estimate: (cannot_tell.is_none() && is_in_sight).then_some(scenarios[1]),
+            estimate: cannot_tell.is_none().then_some(scenarios[1]),
             high: scenarios.into_iter().fold(0.0, f64::max),
         })
     };

@@ -78,7 +78,7 @@ fn describe(prediction: Option<Prediction>) -> String {
         high,
     }) = prediction
     else {
-        return "too few RPCs".to_owned();
+        return "too few RPCs in detail".to_owned();
     };
     let [now, low, high] = [now, low, high].map(|micros| quantity("_us", micros));
     match estimate.map(|micros| quantity("_us", micros)) {
