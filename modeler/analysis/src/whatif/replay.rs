@@ -122,6 +122,7 @@ mod tests {
                 weight: 1.0,
                 is_timed: true,
                 is_client: false,
+                is_light: false,
                 start,
                 bytes: 10_000.0,
                 parts: Constraint::ALL.map(|part| {
