@@ -83,9 +83,9 @@ impl Window {
 /// What a run of a hook was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// What the light tier does with no tracepoints attached, outside its fast path.
+    /// What the light tier does with no tracepoints attached, and could not pass over.
     Light,
-    /// The fast path, following a turn and passing over one.
+    /// The fast path, following a busy service's turn and passing over one.
     Counting,
     Resting,
     /// What attaching them adds, in turns that are not detailed.

@@ -63,12 +63,18 @@ fn follow(
     if turn.weight == 0 && turn.counter != 0 && rests(turn, header, toward_server, now) {
         return Some(Work::Resting);
     }
+    // A quiet service never rests, however many packets it has.
+    let work = if turn.counter == 0 {
+        Work::Light
+    } else {
+        Work::Counting
+    };
     if payload_len == 0 {
         let is_of_all =
             header.ack() == turn.response[1] && turn.is_answered != 0 && turn.acked == 0;
         return match toward_server && !outgoing && is_of_all {
-            true => note_ack(packet, turn).map(|()| Work::Counting),
-            false => Some(Work::Counting),
+            true => note_ack(packet, turn).map(|()| work),
+            false => Some(work),
         };
     }
     let age = now.wrapping_sub(turn.base_ns).max(1);
@@ -88,7 +94,7 @@ fn follow(
             turn.answered = age as u32;
         }
         (turn.response[1], turn.moved, turn.acked, turn.is_answered) = (end, age as u32, 0, 1);
-        return Some(Work::Counting);
+        return Some(work);
     }
     if turn.is_answered != 0 {
         next_turn(packet, turn, u16::from_be(header.destination), now)?;
@@ -96,7 +102,7 @@ fn follow(
         turn.asked = age as u32;
     }
     turn.request[1] = end;
-    Some(Work::Counting)
+    Some(work)
 }
 
 /// Between windows, a busy service's connection is not followed. Its entry is then only read, and so stays in every core's cache.

@@ -222,7 +222,7 @@ pub struct Account {
     cores: f64,
     fixed: Ratio,
     unit: Ratio,
-    /// The light tier outside its fast path, and that path for each core in use: while it counts, and what share of that a rest costs.
+    /// The light tier but for busy services' fast path, and that path for each core in use: while it counts, and what share of that a rest costs.
     light: HookEstimate,
     counting: Ratio,
     resting: Ratio,
