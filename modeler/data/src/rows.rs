@@ -4,7 +4,7 @@ use narrows_telemetry::{
     budget::{Constraint, Waits},
     cause::{Cause, Causes},
     inspect::Status,
-    record::{self, Flags, Kind, Outcome, Role},
+    record::{self, Flags, Kind, Outcome, Role, Tier},
 };
 use polars_core::prelude::DataFrame;
 
@@ -198,6 +198,7 @@ pub struct Sorts<'a> {
     kind: Cells<'a>,
     outcome: Cells<'a>,
     status: Cells<'a>,
+    tier: Cells<'a>,
     flags: Cells<'a>,
     latency: Cells<'a>,
 }
@@ -211,6 +212,7 @@ impl<'a> Sorts<'a> {
             kind,
             outcome,
             status: Cells::of(table, narrows_telemetry::schema::STATUS),
+            tier: Cells::of(table, narrows_telemetry::schema::TIER),
             flags,
             latency: Cells::of(table, latency_column(table)),
         }
@@ -219,6 +221,10 @@ impl<'a> Sorts<'a> {
     /// A joined row is its server's.
     pub fn is_client(&self, row: usize) -> bool {
         self.role.text(row) == Some(Role::Client.name())
+    }
+
+    pub fn is_light(&self, row: usize) -> bool {
+        self.tier.text(row) == Some(Tier::Light.name())
     }
 
     pub fn flags(&self, row: usize) -> Flags {

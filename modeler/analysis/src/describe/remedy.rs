@@ -13,7 +13,7 @@ use narrows_mixture::{distance::Empirical, thin};
 use narrows_telemetry::{
     budget::Constraint,
     cause::{Cause, Wording, word},
-    record::{Role, Tier},
+    record::Role,
     schema,
 };
 use serde::{Deserialize, Serialize};
@@ -217,7 +217,6 @@ impl Led<'_> {
         let (sorts, budgets) = (Sorts::of(self.table), Budgets::of(self.table));
         let [role, response, stream, pid] = ["role", "response_bytes", schema::STREAM, "pid"]
             .map(|name| Cells::of(self.table, name));
-        let tier = Cells::of(self.table, schema::TIER);
         let gap = |row: usize| {
             let mut parts = budgets.with_setup(row);
             let has_cause =
@@ -230,7 +229,7 @@ impl Led<'_> {
             let is_agents_call = stream.int(row).and(pid.int(row)).is_some();
             let saw_thread = self.times.part(row, Cause::Cpu) > 0.0 || is_agents_call;
             let (end, word) = match Constraint::leading(&parts) {
-                Constraint::Unknown if tier.text(row) == Some(Tier::Light.name()) => {
+                Constraint::Unknown if sorts.is_light(row) => {
                     (Role::Server, Some(word::ONLY_TIMED))
                 }
                 Constraint::CongestionControl => (Role::Server, Some(word::TRANSPORT)),

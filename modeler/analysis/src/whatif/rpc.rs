@@ -7,11 +7,7 @@ use narrows_data::{
     rows::{Budgets, CauseTimes, Sorts},
     table::Cells,
 };
-use narrows_telemetry::{
-    budget::{Constraint, Phase},
-    record::Tier,
-    schema,
-};
+use narrows_telemetry::budget::{Constraint, Phase};
 
 use super::relief::{Change, Exposure, Relief, Spent};
 
@@ -75,7 +71,6 @@ impl Rpc {
 pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
     let (ignoring, causes) = (change.unbound(), CauseTimes::of(table));
     let (sorts, budgets, are_idle) = (Sorts::of(table), Budgets::of(table), idle_rows(table));
-    let tier = Cells::of(table, schema::TIER);
     let in_service = Constraint::ALL
         .map(|constraint| Cells::of(table, &constraint.phase_column(Phase::Service)));
     let names = [
@@ -156,7 +151,7 @@ pub fn read(table: &DataFrame, weights: &[f64], change: &Change) -> Vec<Rpc> {
                 is_client: sorts.is_client(row),
             }),
             weight: weights[row],
-            is_light: tier.text(row) == Some(Tier::Light.name()),
+            is_light: sorts.is_light(row),
             is_timed: sorts.is_timed(row) && !are_idle[row],
             is_client: sorts.is_client(row),
             start: start.number(row).unwrap_or_default(),

@@ -11,11 +11,7 @@ mod overflow;
 mod unpaired;
 
 use foldhash::HashMap;
-use narrows_telemetry::{
-    cause::Cause,
-    record::{Flags, Tier},
-    schema,
-};
+use narrows_telemetry::{cause::Cause, record::Flags, schema};
 use polars_core::prelude::DataFrame;
 
 use self::class::{Class, Classes, PASSES, Pass, WIDEST};
@@ -38,9 +34,9 @@ struct Fates {
 /// Rows outside `time` are left alone.
 pub fn merge(table: &mut DataFrame, time: TimeRange) {
     overflow::spread(table);
-    let tier = Cells::of(table, schema::TIER);
-    let is_light = |&row: &usize| tier.text(row) == Some(Tier::Light.name());
-    let has_light = tier.is_present() && (0..table.height()).any(|row| is_light(&row));
+    let sorts = Sorts::of(table);
+    let has_light =
+        table::has(table, schema::TIER) && (0..table.height()).any(|row| sorts.is_light(row));
     if !has_light || Cells::of(table, "weight").holds() != Some(Type::Int) {
         return;
     }
@@ -51,12 +47,11 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
     let unpaired = unpaired::joined_rows(table);
     let (mut light, detailed): (Vec<usize>, Vec<usize>) = (0..table.height())
         .filter(takes_part)
-        .partition(|row| is_light(row) || unpaired.contains_key(row));
+        .partition(|row| sorts.is_light(*row) || unpaired.contains_key(row));
     let causes = CauseTimes::of(table);
     light.retain(|&row| causes.leading(row) != Cause::PacketLoss);
     let fates = Fates::of(&Classes::new(table, &unpaired), light, &detailed);
 
-    let sorts = Sorts::of(table);
     let flags = |row: usize| {
         let mut flags = sorts.flags(row);
         flags.set(
@@ -77,15 +72,12 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
 
 /// The weighted time of the light rows that have no cause, and of all rows.
 pub fn time_us(table: &DataFrame) -> [f64; 2] {
-    let ([tier, weight], sorts) = (
-        [schema::TIER, "weight"].map(|name| Cells::of(table, name)),
-        Sorts::of(table),
-    );
+    let (weight, sorts) = (Cells::of(table, "weight"), Sorts::of(table));
     let (causes, mut sums) = (CauseTimes::of(table), [0.0; 2]);
     for row in 0..table.height() {
         let time_us = weight.number(row).unwrap_or(1.0) * sorts.time_us(row);
-        let is_light = tier.text(row) == Some(Tier::Light.name());
-        sums[0] += time_us * f64::from(is_light && causes.leading(row) == Cause::Unknown);
+        sums[0] +=
+            time_us * f64::from(sorts.is_light(row) && causes.leading(row) == Cause::Unknown);
         sums[1] += time_us;
     }
     sums
