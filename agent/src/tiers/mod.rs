@@ -183,7 +183,7 @@ impl Tiers {
         );
         (costs.light.linger, costs.tracepoints.linger) =
             (self.light_linger.as_secs(), self.detail_linger[0].as_secs());
-        if second.quiet_need >= Need::New {
+        if allowance.is_urgent() {
             costs.tracepoints.linger = costs.tracepoints.linger.max(self.lingered.as_secs());
         }
         if self.inspects {

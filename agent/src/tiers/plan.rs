@@ -81,7 +81,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    fn is_urgent(&self) -> bool {
+    pub fn is_urgent(&self) -> bool {
         self.quiet_need >= Need::New
     }
 }
