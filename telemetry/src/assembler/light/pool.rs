@@ -16,6 +16,9 @@ use crate::{
 /// A service keeps up to this many slow RPCs a second.
 pub const SLOW_ROWS: usize = 100;
 
+/// Past this many in a second, a detailed row is held only if it is the first of its class. Each takes a kilobyte.
+const HELD_ROWS: usize = 1_024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Class {
     latency: Bucket,
@@ -114,6 +117,7 @@ struct Count {
 #[derive(Debug, Default)]
 pub(super) struct Pool {
     counts: HashMap<Class, Count>,
+    held: usize,
     /// By latency, and then by arrival.
     slowest: BTreeMap<(u64, u64), Box<Record>>,
     arrivals: u64,
@@ -122,7 +126,16 @@ pub(super) struct Pool {
 }
 
 impl Pool {
+    pub fn has_room_for(&self, detailed: &Record) -> bool {
+        let is_first = || {
+            let count = self.counts.get(&Entry::of(detailed).class);
+            count.is_none_or(|count| count.detailed.is_empty())
+        };
+        self.held < HELD_ROWS || is_first()
+    }
+
     pub fn hold_detailed(&mut self, record: Record) {
+        self.held += 1;
         self.counts
             .entry(Entry::of(&record).class)
             .or_default()
@@ -206,6 +219,7 @@ impl Pool {
 
     pub fn drain_into(&mut self, rows: &mut Vec<Record>) {
         self.place_counts();
+        self.held = 0;
         rows.extend(
             std::mem::take(&mut self.slowest)
                 .into_values()

@@ -45,7 +45,10 @@ impl Service {
 
     /// Whether a whole detailed row should wait for the second's end, to stand for others.
     pub fn wants(&self, record: &Record) -> bool {
-        self.pools() && record.weight > 0 && !record.flags.contains(Flags::SETUP)
+        self.pools()
+            && record.weight > 0
+            && !record.flags.contains(Flags::SETUP)
+            && self.pool.has_room_for(record)
     }
 
     pub fn hold(&mut self, record: Record) {

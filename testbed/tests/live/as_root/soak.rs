@@ -37,6 +37,7 @@ while time.monotonic() < deadline:
 const SWINGS: &str = r#"for _ in $(seq "$0"); do wrk -t1 -c32 -d20s http://127.0.0.1/small > /dev/null; sleep 10; done"#;
 
 const MAX_DISK: u64 = 32 << 20;
+const MAX_RESIDENT_KIB: u64 = 64_000_000 / 1_024;
 
 /// The last quarter's peak may pass the second quarter's by this much.
 const SLACK_KIB: u64 = 1_024;
@@ -100,7 +101,7 @@ fn memory_descriptors_and_disk_stay_flat_under_churn() {
             "{minute:>6}  {resident:>11}  {descriptors:>11}  {:>7}  {connections:>11}  {rows:>9}  {cost:>6.1}  {budget:>8.1}",
             disk >> 10
         );
-        assert!(disk <= MAX_DISK);
+        assert!(disk <= MAX_DISK && resident <= MAX_RESIDENT_KIB);
         // An agent starts with a reserve of ten seconds.
         assert!(cost <= budget * (1.0 + 10.0 / (60 * minute) as f64));
         peaks.push((resident, descriptors));
