@@ -17,7 +17,7 @@ const QUIET_FLOOR_CORES: f64 = 4.0;
 
 /// The probe's account of itself is a sample, and leaves out some of the kernel's work in calling it.
 /// So this share of the budget is all that is ever spent.
-const MARGIN: f64 = 0.95;
+const MARGIN: f64 = 0.975;
 
 /// The share of that to aim for: with a good reserve, with a low one, and in debt. The rest fills the reserve.
 const AIM: [f64; 3] = [0.99, 0.95, 0.7];
@@ -150,6 +150,8 @@ impl Activity {
 pub struct Clocks {
     pub wall: f64,
     pub host: f64,
+    /// What the host wanted, and its hypervisor gave to others.
+    pub stolen: f64,
     /// How many the host has, which is no counter.
     pub cpus: f64,
     pub agent: f64,
@@ -157,18 +159,20 @@ pub struct Clocks {
     pub probe: [f64; Work::KINDS],
 }
 
-/// The CPU time of the whole host, less what was idle or stolen.
-pub fn host_cpu_used() -> Result<Duration> {
+/// The CPU time of the whole host: what it used, and what was stolen.
+pub fn host_cpu() -> Result<[Duration; 2]> {
     /// The kernel's `USER_HZ`.
     const TICK: Duration = Duration::from_millis(10);
     /// user, nice, system, irq and softirq.
     const BUSY: [usize; 5] = [1, 2, 3, 6, 7];
-    let read = || -> Result<Duration> {
+    const STEAL: usize = 8;
+    let read = || -> Result<[Duration; 2]> {
         let stat = fs::read_to_string("/proc/stat")?;
-        let fields: Vec<&str> = stat.split_whitespace().take(8).collect();
+        let fields: Vec<&str> = stat.split_whitespace().take(STEAL + 1).collect();
         let ticks =
-            BUSY.map(|index| Ok(fields.get(index).context("it is cut off")?.parse::<u64>()?));
-        Ok(TICK.mul_f64(ticks.into_iter().sum::<Result<u64>>()? as f64))
+            |index: usize| Ok(fields.get(index).context("it is cut off")?.parse::<u64>()?);
+        let busy = BUSY.into_iter().map(ticks).sum::<Result<u64>>()?;
+        Ok([busy, ticks(STEAL)?].map(|ticks| TICK.mul_f64(ticks as f64)))
     };
     read().context("cannot read /proc/stat")
 }
@@ -220,6 +224,7 @@ pub struct Account {
     overrun: f64,
     /// What all but Narrows used in the last second.
     cores: f64,
+    stolen_cores: f64,
     fixed: Ratio,
     unit: Ratio,
     /// The light tier but for busy services' fast path, and that path for each core in use: while it counts, and what share of that a rest costs.
@@ -239,6 +244,7 @@ impl Account {
             reserve: RESERVE,
             overrun: 0.0,
             cores: 0.0,
+            stolen_cores: 0.0,
             fixed: Ratio::default(),
             unit: Ratio::default(),
             light: HookEstimate::default(),
@@ -250,7 +256,7 @@ impl Account {
     }
 
     fn budget(&self) -> f64 {
-        let floor = if 2.0 * self.cores < self.last.cpus {
+        let floor = if 2.0 * (self.cores + self.stolen_cores) < self.last.cpus {
             QUIET_FLOOR_CORES
         } else {
             FLOOR_CORES
@@ -270,6 +276,7 @@ impl Account {
         let cost =
             agent + fast + probe(Work::Light) + probe(Work::Tracepoint) + probe(Work::Detail);
         self.cores = ((now.host - last.host - cost) / elapsed).max(LEAST_CORES);
+        self.stolen_cores = (now.stolen - last.stolen) / elapsed;
         self.reserve = (self.reserve + elapsed - cost / self.budget()).clamp(-RESERVE, RESERVE);
         self.totals.cost += cost;
         self.totals.budget += self.budget() * elapsed / MARGIN;
@@ -318,6 +325,13 @@ impl Account {
         self.cores * self.counting.value().unwrap_or_default()
     }
 
+    fn most_at_once(&self, connections: usize) -> f64 {
+        match DETAILED_CONNECTIONS * self.cores.max(FLOOR_CORES) {
+            most if most < connections as f64 => most,
+            _ => f64::INFINITY,
+        }
+    }
+
     /// With no lingering, which depends on the RPCs.
     pub fn costs(&self, connections: usize) -> Costs {
         /// Until one has been recorded.
@@ -330,10 +344,7 @@ impl Account {
             light,
             rest_saves: counting * (1.0 - self.resting.value().unwrap_or(LIKELY_REST)).max(0.0),
             tracepoints: self.tracepoints.at(self.cores),
-            most_at_once: match DETAILED_CONNECTIONS * self.cores.max(FLOOR_CORES) {
-                most if most < connections as f64 => most,
-                _ => f64::INFINITY,
-            },
+            most_at_once: self.most_at_once(connections),
             unit: self.unit.value().unwrap_or(LIKELY_UNIT),
         }
     }
@@ -362,9 +373,9 @@ impl Account {
         (self.share * self.cores.max(FLOOR_CORES) / LIKELY_EVENT) as u64
     }
 
-    /// Whether recording everything may go on, though it costs more than the budget.
-    pub fn covers_burst(&self) -> bool {
-        self.reserve > AFTER_BURST
+    /// Whether recording everything may go on, though it costs more than the budget. On many connections it would take much memory too.
+    pub fn covers_burst(&self, connections: usize) -> bool {
+        self.reserve > AFTER_BURST && self.most_at_once(connections).is_infinite()
     }
 }
 
@@ -387,6 +398,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn stolen_time_is_not_idle() {
+        let mut account = Account::new(2.0, Clocks::default());
+        let now = Clocks {
+            wall: 1.0,
+            cpus: 2.0,
+            host: 0.9,
+            stolen: 0.8,
+            ..Clocks::default()
+        };
+        account.settle(now, Activity::default());
+        assert!((account.totals.budget - 0.02).abs() < 1e-9);
+    }
+
     /// Each second the host uses `cores` besides Narrows, and the agent and each kind of work cost `each`.
     fn run(account: &mut Account, seconds: u32, cores: f64, each: f64) {
         for _ in 0..seconds {
@@ -395,6 +420,7 @@ mod tests {
                 cpus: last.cpus,
                 wall: last.wall + 1.0,
                 host: last.host + cores + 6.0 * each,
+                stolen: last.stolen,
                 agent: last.agent + each,
                 probe: last.probe.map(|used| used + each),
             };
@@ -423,10 +449,11 @@ mod tests {
         let mut account = Account::new(2.0, Clocks::default());
         run(&mut account, 1, 1.0, 0.28 / 6.0);
         let in_debt = account.allowance(Need::TurnedSlow, Need::None);
-        assert!(!account.covers_burst() && in_debt.extra == 0.0 && in_debt.target < 0.015);
+        assert!(!account.covers_burst(1) && in_debt.extra == 0.0 && in_debt.target < 0.015);
         run(&mut account, 15, 1.0, 0.0);
         assert!(
-            account.covers_burst() && account.allowance(Need::TurnedSlow, Need::None).extra > 0.02
+            account.covers_burst(1) && account.allowance(Need::TurnedSlow, Need::None).extra > 0.02
         );
+        assert!(!account.covers_burst(10_000));
     }
 }

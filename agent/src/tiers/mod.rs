@@ -210,7 +210,7 @@ impl Tiers {
                 allowance.target / 2.0,
                 allowance,
             );
-        } else if self.plan != Plan::EVERYTHING || !self.account.covers_burst() {
+        } else if self.plan != Plan::EVERYTHING || !self.account.covers_burst(second.connections) {
             let wanted = self.plan.next(&costs, &self.account.demand, allowance);
             self.plan = self.plan.towards(wanted, unix_second);
         }
@@ -234,7 +234,7 @@ impl Tiers {
     pub fn step(&mut self, probe: &mut Probe, assembler: &mut Assembler) -> Result<Step> {
         let now = clock::now();
         self.count_time(now);
-        self.stem_flood(probe, now)?;
+        self.stem_flood(probe, assembler.connection_count(), now)?;
         let is_due = |duty: &Duty| duty.opens_at().is_some_and(|at| at <= now);
         if is_due(&self.light) {
             self.open_light(probe)?;
@@ -284,17 +284,19 @@ impl Tiers {
     }
 
     /// A flood would use up the reserve within a second, so the cost is looked at sooner.
-    fn stem_flood(&mut self, probe: &mut Probe, now: Instant) -> Result<()> {
+    fn stem_flood(&mut self, probe: &mut Probe, connections: usize, now: Instant) -> Result<()> {
         if self.plan != Plan::EVERYTHING || self.activity.events() < self.account.events_in_budget()
         {
             return Ok(());
         }
         self.settle(probe)?;
         let allowance = self.account.allowance(Need::None, Need::None);
-        let plan = self
-            .plan
-            .next(&self.account.costs(0), &self.account.demand, allowance);
-        if plan != self.plan && !self.account.covers_burst() {
+        let plan = self.plan.next(
+            &self.account.costs(connections),
+            &self.account.demand,
+            allowance,
+        );
+        if plan != self.plan && !self.account.covers_burst(connections) {
             self.plan.detail = plan::Share::Windows {
                 period: 1,
                 length: 0.0,
@@ -384,9 +386,11 @@ fn cpu_used(probe: &Probe) -> f64 {
 }
 
 fn clocks(probe: &Probe) -> Result<Clocks> {
+    let [host, stolen] = account::host_cpu()?.map(|time| time.as_secs_f64());
     Ok(Clocks {
         wall: (clock::now() - Instant::default()).as_secs(),
-        host: account::host_cpu_used()?.as_secs_f64(),
+        host,
+        stolen,
         cpus: account::host_cpus(),
         agent: (clock::cpu_used() + probe.hooks.cpu_used()).as_secs_f64(),
         probe: probe.cpu_used()?,

@@ -104,6 +104,15 @@ pub enum Share {
     },
 }
 
+impl Share {
+    fn length(self) -> f64 {
+        match self {
+            Self::Always => f64::INFINITY,
+            Self::Windows { length, .. } => length,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub light: Share,
@@ -244,9 +253,10 @@ impl Plan {
             linger: light.linger.max(tracepoints.linger),
         };
         let (plan, _) = Self::in_turns(all, spend);
+        let fits_memory = costs.most_at_once / plan.light.length();
         Self {
             detail: plan.light,
-            thinned: thin(demand, rows / costs.unit, f64::ceil),
+            thinned: thin(demand, (rows / costs.unit).min(fits_memory), f64::ceil),
             ..plan
         }
     }
@@ -577,21 +587,22 @@ mod tests {
     }
 
     #[test]
-    fn the_reserve_buys_no_more_detail_at_once_than_there_is_memory_for() {
+    fn a_need_buys_no_more_detail_at_once_than_there_is_memory_for() {
         let costs = Costs {
-            most_at_once: 1_000.0,
+            most_at_once: 100.0,
             ..COSTS
         };
-        let drawing = Allowance {
-            extra: 1.0,
-            ..allowance(0.03, true)
-        };
-        let plan = Plan::EVERYTHING.next(&costs, &DEMAND, drawing);
-        let Share::Windows { length, .. } = plan.detail else {
-            panic!("{plan:?}")
-        };
-        let units = DEMAND.map(|(port, units)| length * units / one_in(&plan, port));
-        assert!(units.iter().sum::<f64>() <= 1_001.0, "{plan:?}");
+        for (budget, extra, tier) in [(0.03, 1.0, 2), (0.009, 0.009, 4)] {
+            let drawing = Allowance {
+                extra,
+                ..allowance(budget, true)
+            };
+            let plan = Plan::EVERYTHING.next(&costs, &DEMAND, drawing);
+            let units =
+                DEMAND.map(|(port, units)| plan.detail.length() * units / one_in(&plan, port));
+            assert_eq!(plan.tier(), tier);
+            assert!(units.iter().sum::<f64>() <= 100.1, "{plan:?}");
+        }
     }
 
     #[test]
