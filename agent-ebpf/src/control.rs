@@ -60,6 +60,14 @@ pub struct Control {
     pub half: u32,
 }
 
+impl Control {
+    /// Whether busy services' connections rest between windows.
+    #[inline(always)]
+    pub const fn may_rest(&self) -> bool {
+        self.spares_quiet != 0 && self.light_weight > 1
+    }
+}
+
 /// On the monotonic clock.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -261,6 +261,10 @@ pub mod seen {
     pub const REPORTED: u16 = 1 << 7;
     /// The last ACK came on a FIN or a RST.
     pub const ACK_ON_END: u16 = 1 << 8;
+    /// The incoming message lacks bytes before some that have come.
+    pub const HOLE: u16 = 1 << 9;
+    /// It lacks a full segment's worth, and the connection has never brought as much.
+    pub const ONLY_SMALL_CAME: u16 = 1 << 10;
 }
 
 /// With `--inspect`: a stretch of a segment's payload, of which the first `len` bytes follow.

@@ -58,7 +58,7 @@ pub struct Classes {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct FastTurn {
-    /// When the turn began or, unless `is_whole`, when the fast path took it over.
+    /// When the turn began or, unless it [is whole](form::IS_WHOLE), when the fast path took it over.
     pub base_ns: u64,
     /// As in [`Turn`], after `base_ns`. Zero until they have come.
     pub asked: u32,
@@ -78,15 +78,24 @@ pub struct FastTurn {
     /// Two hooks can run at once, so each of these is a byte of its own.
     pub is_active: u8,
     pub is_server: u8,
-    pub is_whole: u8,
+    /// Of [`form`].
+    pub form: u8,
     pub is_answered: u8,
     /// Of [`ack`].
     pub ack: u8,
-    /// It has not overlapped lately, so its turns may be counted as RPCs.
-    pub is_plain: u8,
+    /// Nothing reads it. BPF has no prefetch, but to write this fetches the line.
+    pub scratch: u8,
     /// The agent writes these: its service's counter, and whether it has found the turn at rest.
     pub counter: u8,
     pub is_taken: u8,
+}
+
+/// Bits of [`FastTurn::form`].
+pub mod form {
+    /// The fast path has had it from its start.
+    pub const IS_WHOLE: u8 = 1;
+    /// Its connection has not overlapped lately, so its turns may be counted as RPCs.
+    pub const IS_PLAIN: u8 = 2;
 }
 
 /// Bits of [`FastTurn::ack`].

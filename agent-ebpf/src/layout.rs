@@ -94,6 +94,7 @@ fields! {
     RateDelivered = "tcp_sock" "rate_delivered" 4;
     RateInterval = "tcp_sock" "rate_interval_us" 4;
     RateAppLimited = "tcp_sock" "rate_app_limited" 1;
+    BytesReceived = "tcp_sock" "bytes_received" 8;
     MssCache = "tcp_sock" "mss_cache" 4;
     ChronoType = "tcp_sock" "chrono_type" 1;
     SndWscale = "tcp_sock" "rx_opt.snd_wscale" 1;

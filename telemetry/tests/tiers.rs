@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod script;
+
 use narrows_telemetry::{
-    assembler::{Assembler, Bucket, Counted, Need, Occasion, Timing},
+    assembler::{Assembler, Bucket, Counted, Hole, Need, Occasion, Timing},
     budget::Constraint,
     cause::Cause,
     event::{Endpoints, Event, EventKind, Sampling},
@@ -162,6 +164,34 @@ fn a_silence_before_a_repeated_segment_is_loss_unless_there_were_many() {
 }
 
 #[test]
+fn a_lasting_hole_is_a_black_hole_only_if_no_full_segment_has_come() {
+    let waits = |(hole, waited_us)| {
+        let mut server = Server::new();
+        server.answer(QUIET, [700; 2]);
+        let turn = server.turn(QUIET, waited_us);
+        server.assembler.time(&Timing {
+            occasion: Occasion::LastLook,
+            response: None,
+            ack: None,
+            hole: Some(hole),
+            ..turn
+        });
+        let row = server.end_second().0.remove(2);
+        assert_eq!(row.metrics.request_transfer_us, Some(waited_us));
+        [Cause::Mtu, Cause::Unknown].map(|cause| row.causes[cause])
+    };
+    let holes = [
+        (Hole::OfLargerSegment, 2_500_000),
+        (Hole::OfLargerSegment, 900_000),
+        (Hole::Plain, 2_500_000),
+    ];
+    assert_eq!(
+        holes.map(waits),
+        [[2_500_000, 0], [0, 900_000], [0, 2_500_000]]
+    );
+}
+
+#[test]
 fn a_few_rows_give_a_floods_exact_histogram_and_a_quiet_service_keeps_all_of_its_own() {
     let mut server = Server::warmed_up();
     let played = usual(20_000).chain((1..=300).map(|step| 90 * step));
@@ -237,6 +267,25 @@ fn in_a_flood_a_reply_that_pauses_is_one_slow_rpc_and_one_that_had_ended_counts_
             Vec::from_iter(goes_on.then_some((3_000_000, 5_000, 1)))
         );
     }
+}
+
+#[test]
+fn few_of_a_floods_detailed_rows_wait_for_the_seconds_end_and_each_counts_once() {
+    let mut server = Server::warmed_up();
+    server.answer(BUSY, usual(5_000));
+    let mut script = script::Script::new(Role::Server, BUSY);
+    script.assembler = server.assembler;
+    script.wait(server.now.0 / 1_000).open();
+    script
+        .talk(&[100, -1_000].repeat(3_000))
+        .close(Role::Client);
+    let at_once = std::mem::take(script.assembler.records());
+    script.assembler.end_second();
+    let held = script.assembler.records();
+    let detailed = held.iter().filter(|row| row.tier == Tier::Detailed).count();
+    assert!((1_000..1_100).contains(&detailed), "{detailed}");
+    let rpcs = at_once.iter().chain(&*held).filter(|row| row.is_plain());
+    assert_eq!(weight(rpcs), 8_000);
 }
 
 #[test]

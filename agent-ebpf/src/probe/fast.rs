@@ -1,12 +1,19 @@
 //! The packet hooks' fast path. It reads neither the socket's storage nor, for a server's data, the socket.
+//!
+//! With tiers these two programs are attached, and jump to those of [`packets`](crate::packets) with what they cannot take.
+//! They run with cold caches, so their cost is the lines and pages that they touch, of code too. Each is one function.
+
+use core::hint::black_box;
 
 use aya_ebpf::{
-    EbpfContext, bindings::__sk_buff, btf_maps::PerCpuArray, macros::btf_map,
+    EbpfContext,
+    btf_maps::{PerCpuArray, ProgramArray},
+    macros::{btf_map, cgroup_skb},
     programs::SkBuffContext,
 };
 use narrows_agent_ebpf::{
     control::{TIME_ONE_RUN_IN, Work, is_sampled},
-    fast::{COUNTERS, Counts, FAST_CHOICES, FastTurn, QUIET_NS, ack, entry_index},
+    fast::{COUNTERS, Counts, FAST_CHOICES, FastTurn, QUIET_NS, ack, entry_index, form},
     layout::Field,
 };
 
@@ -16,6 +23,7 @@ use crate::{
     kernel::{Object, now_ns},
     light::LONGEST_ALERT,
     links, meter, open_turns,
+    packets::PASS,
 };
 
 /// The slow path adds up longer times and lengths, in wider numbers.
@@ -26,10 +34,34 @@ const MOST_BYTES: u32 = 1 << 30;
 #[btf_map]
 static COUNTS: PerCpuArray<Counts, { 2 * COUNTERS }> = PerCpuArray::new();
 
+/// One for each direction, since a table's programs must all have one type of attachment.
+#[btf_map]
+static SLOW_INGRESS: ProgramArray<1> = ProgramArray::new();
+#[btf_map]
+static SLOW_EGRESS: ProgramArray<1> = ProgramArray::new();
+
+#[cgroup_skb(ingress)]
+pub fn narrows_fast_ingress(packet: SkBuffContext) -> i32 {
+    run(&packet, false, &SLOW_INGRESS)
+}
+
+#[cgroup_skb(egress)]
+pub fn narrows_fast_egress(packet: SkBuffContext) -> i32 {
+    run(&packet, true, &SLOW_EGRESS)
+}
+
+#[inline(always)]
+fn run(packet: &SkBuffContext, outgoing: bool, slow_path: &ProgramArray<1>) -> i32 {
+    if take(packet, outgoing).is_none() {
+        // SAFETY: nothing is left to drop.
+        unsafe { slow_path.tail_call(packet, 0) };
+    }
+    PASS
+}
+
 /// `None` leaves the packet to the slow path.
-#[inline(never)]
-pub fn take<const OUTGOING: bool>(buffer: *mut __sk_buff) -> Option<()> {
-    let packet = &SkBuffContext::new(buffer);
+#[inline(always)]
+fn take(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
     let Headers {
         tcp: header,
         payload_len,
@@ -40,8 +72,9 @@ pub fn take<const OUTGOING: bool>(buffer: *mut __sk_buff) -> Option<()> {
         header.seq() ^ header.ack().rotate_left(16),
         TIME_ONE_RUN_IN as u32,
     );
-    let started = if is_timed { now_ns() } else { 0 };
-    let work = follow(packet, &header, payload_len, OUTGOING);
+    // Otherwise the compiler gives timed runs a copy of the code, which is colder and so slower.
+    let started = black_box(if is_timed { now_ns() } else { 0 });
+    let work = follow(packet, &header, payload_len, outgoing);
     meter::finish(work.unwrap_or(Work::Light), started);
     work.map(drop)
 }
@@ -53,9 +86,16 @@ fn follow(
     payload_len: u32,
     outgoing: bool,
 ) -> Option<Work> {
-    // Reading the clock waits for earlier loads, and so goes before the one that misses.
-    let now = if payload_len == 0 { 0 } else { now_ns() };
-    let turn = find(Object::new(packet.as_ptr()).cookie())?;
+    let cookie = Object::new(packet.as_ptr()).cookie();
+    let now = match payload_len {
+        0 => 0,
+        _ if outgoing => departure_ns(packet),
+        _ => {
+            prefetch(cookie);
+            now_ns()
+        }
+    };
+    let turn = find(cookie)?;
     if header.flags & (TcpHeader::SYN | TcpHeader::FIN | TcpHeader::RST) != 0 {
         return None;
     }
@@ -105,6 +145,24 @@ fn follow(
     Some(work)
 }
 
+/// Another core last wrote the entry. Reading the clock waits for earlier loads but not for a store, so this overlaps the two.
+#[inline(always)]
+fn prefetch(cookie: u64) {
+    if control::current().is_some_and(|control| !control.may_rest())
+        && let Some(turn) = open_turns::fast_turn(entry_index(cookie, 0))
+    {
+        // SAFETY: a reference is valid to write.
+        unsafe { core::ptr::write_volatile(&mut turn.scratch, 0) };
+    }
+}
+
+/// TCP has just read the clock, and stamped the segment with when it may leave: now, unless it is paced.
+#[inline(always)]
+fn departure_ns(packet: &SkBuffContext) -> u64 {
+    // SAFETY: the context is valid while the program runs.
+    unsafe { (*packet.skb.skb).tstamp }
+}
+
 /// Between windows, a busy service's connection is not followed. Its entry is then only read, and so stays in every core's cache.
 /// The next segment that is followed is out of step, and the slow path takes up from the socket.
 #[inline(always)]
@@ -151,7 +209,11 @@ fn next_turn(
 ) -> Option<()> {
     let (control, age) = (control::current()?, now.wrapping_sub(turn.base_ns));
     let is_due = FastTurn::coarse(now).wrapping_sub(turn.until) as i16 >= 0;
-    if turn.is_whole == 0 || turn.is_plain == 0 || turn.counter == 0 || age >= QUIET_NS || is_due {
+    if turn.form != form::IS_WHOLE | form::IS_PLAIN
+        || turn.counter == 0
+        || age >= QUIET_NS
+        || is_due
+    {
         return None;
     }
     if turn.is_server == 0 {
@@ -168,7 +230,7 @@ fn next_turn(
         // SAFETY: the counts are this CPU's own.
         let counts =
             unsafe { &mut *COUNTS.get_ptr_mut(2 * u32::from(turn.counter) + control.half)? };
-        let cell = core::hint::black_box(turn.cell(age as u32, &counts.classes));
+        let cell = black_box(turn.cell(age as u32, &counts.classes));
         let count = counts.cells.get_mut(cell)?;
         if *count < 0 {
             *count += 1;

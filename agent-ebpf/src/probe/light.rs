@@ -94,8 +94,13 @@ pub fn next_request(
     }
     let response_seq = socket.light.ends().1;
     open(socket, (request_seq, response_seq), now);
-    socket.light.first_len = headers.payload_len.min(u16::MAX.into()) as u16;
+    set_first_len(&mut socket.light, headers.payload_len);
     socket.light.seen |= overlap;
+}
+
+#[inline(always)]
+fn set_first_len(turn: &mut Turn, len: u32) {
+    turn.first_len = len.min(u16::MAX.into()) as u16;
 }
 
 /// Bytes of the request, new or sent again, up to `end_seq`.
@@ -122,6 +127,34 @@ fn note_repeat(turn: &mut Turn, silence_ns: u64) {
     }
 }
 
+/// Data came in, for a message that had got to `end`.
+#[inline(always)]
+pub fn arrival(turn: &mut Turn, tcp: Object, headers: &Headers, end: u32) {
+    let (gap, mss) = (
+        headers.tcp.seq().wrapping_sub(end),
+        tcp.get::<u32>(Field::MssCache),
+    );
+    if gap as i32 > 0 && turn.seen & seen::HOLE == 0 {
+        turn.seen |= seen::HOLE;
+        if gap >= mss && tcp.get::<u64>(Field::BytesReceived) < mss.into() {
+            turn.seen |= seen::ONLY_SMALL_CAME;
+        }
+    }
+    if headers.payload_len >= mss {
+        turn.seen &= !seen::ONLY_SMALL_CAME;
+    }
+}
+
+/// A segment left. TCP sends one at once when a hole has been filled (RFC 5681, 4.2).
+#[inline(always)]
+pub fn departure(socket: &mut Socket, header: &TcpHeader) {
+    let (request, response) = socket.light.ends();
+    let incoming = if socket.is_server { request } else { response };
+    if header.flags & TcpHeader::ACK != 0 && header.ack().wrapping_sub(incoming) as i32 >= 0 {
+        socket.light.seen &= !(seen::HOLE | seen::ONLY_SMALL_CAME);
+    }
+}
+
 /// Bytes of the response, new or sent again.
 #[inline(always)]
 pub fn response(socket: &mut Socket, headers: &Headers, now: u64) {
@@ -134,7 +167,8 @@ pub fn response(socket: &mut Socket, headers: &Headers, now: u64) {
         turn.seen |= seen::OVERLAP;
     } else if taken > 1 && !socket.has_asked {
         // The request came with the handshake, and so to the listener.
-        (turn.request_bytes, turn.first_len) = (taken as u64, taken as u16);
+        turn.request_bytes = taken as u64;
+        set_first_len(turn, taken as u32);
         socket.has_asked = true;
     }
     let starts = turn.ends();

@@ -65,12 +65,12 @@ fn start() -> u64 {
 #[inline(always)]
 pub fn finish(work: Work, started: u64) {
     if started != 0 {
-        // `add` is seldom in any cache, so the clock is read first.
+        // The meter is seldom in any cache, so the clock is read first.
         add(work, now_ns().saturating_sub(started));
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn add(work: Work, took: u64) {
     let took = took.min(LONGEST_RUN_NS);
     if let Some([runs, nanos]) = own().and_then(|meter| meter.timed.get_mut(work as usize)) {

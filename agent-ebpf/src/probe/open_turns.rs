@@ -8,7 +8,7 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, btf_maps::Array, macros::btf_map};
 use narrows_agent_ebpf::{
     control::DESCRIBE_EVERY_NS,
     events::{Header, Timed, kind, occasion, seen},
-    fast::{CHOICES, FastTurn, MAX_OPEN_TURNS, QUIET_NS, entry_index},
+    fast::{CHOICES, FastTurn, MAX_OPEN_TURNS, QUIET_NS, entry_index, form},
     layout::Field,
 };
 
@@ -116,6 +116,7 @@ pub fn update(socket: &mut Socket, tcp: Object, acked: u32, now: u64) {
     let unacked = tcp.get::<u32>(Field::WriteSeq).wrapping_sub(acked);
     let progress = match socket.light.moved_ns {
         0 => occasion::IN_PROGRESS,
+        _ if !socket.is_server && socket.light.seen & seen::HOLE != 0 => occasion::IN_PROGRESS,
         _ if !socket.is_server || unacked <= 1 => occasion::ANSWERED,
         _ if unacked <= 2 * tcp.get::<u32>(Field::MssCache) => occasion::ALL_BUT_ACKED,
         _ => occasion::IN_PROGRESS,
@@ -145,18 +146,17 @@ fn hand_over(socket: &mut Socket, fast: &mut FastTurn, rtt_min_us: u32, now: u64
     let turn = &socket.light;
     (fast.request[1], fast.response[1]) = turn.ends();
     fast.restart(now);
-    fast.is_whole = u8::from(turn.began_ns == now && turn.response_bytes == 0);
-    if fast.is_whole != 0 {
+    let is_whole = turn.began_ns == now && turn.response_bytes == 0;
+    if is_whole {
         fast.request[0] = turn.request_seq;
     }
     fast.is_answered = u8::from(socket.request_ack != fast.response[1]);
     (fast.number, fast.weight) = (socket.turn, turn.weight);
     fast.rtt_min_ns = rtt_min_us.min(1_000_000) * 1_000;
     fast.until = FastTurn::coarse(socket.described_ns + DESCRIBE_EVERY_NS).wrapping_add(1);
-    (fast.is_server, fast.is_plain) = (
-        socket.is_server.into(),
-        u8::from(socket.turns_until_plain == 0 && !socket.has_calls),
-    );
+    let is_plain = socket.turns_until_plain == 0 && !socket.has_calls;
+    fast.form = u8::from(is_whole) * form::IS_WHOLE + u8::from(is_plain) * form::IS_PLAIN;
+    fast.is_server = socket.is_server.into();
     socket.is_fast = true;
     // SAFETY: a reference is valid to write. This write must come last.
     unsafe { core::ptr::write_volatile(&mut fast.is_active, 1) };

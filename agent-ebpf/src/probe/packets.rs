@@ -12,7 +12,7 @@ use narrows_agent_ebpf::{
 
 use crate::{
     control::{self, follows_threads, has_tiers, has_tracepoints, sees_writes},
-    emit, encrypted, fast,
+    emit, encrypted,
     headers::{self, Headers, TcpHeader},
     kernel::{Object, now_ns},
     light, links, listener, meter, open_turns,
@@ -26,41 +26,20 @@ pub const PASS: i32 = 1;
 
 #[cgroup_skb(ingress)]
 pub fn narrows_ingress(packet: SkBuffContext) -> i32 {
-    observe(&packet, kind::INGRESS);
+    meter::run(
+        #[inline(always)]
+        || observe(&packet, kind::INGRESS),
+    );
     PASS
 }
 
 #[cgroup_skb(egress)]
 pub fn narrows_egress(packet: SkBuffContext) -> i32 {
-    observe(&packet, kind::EGRESS);
-    PASS
-}
-
-/// With tiers, these two take their place. To read a setting would cost the fast path a tenth of its time.
-#[cgroup_skb(ingress)]
-pub fn narrows_ingress_in_tiers(packet: SkBuffContext) -> i32 {
-    if fast::take::<false>(packet.skb.skb).is_none() {
-        slow_path::<{ kind::INGRESS }>(&packet);
-    }
-    PASS
-}
-
-#[cgroup_skb(egress)]
-pub fn narrows_egress_in_tiers(packet: SkBuffContext) -> i32 {
-    if fast::take::<true>(packet.skb.skb).is_none() {
-        slow_path::<{ kind::EGRESS }>(&packet);
-    }
-    PASS
-}
-
-/// Linux 6.1 allows a chain of calls 512 bytes of stack, and rounds each frame up to 32. The longest
-/// chain is this one, so it has no frame to spare, and does not lie on top of the fast path's.
-#[inline(never)]
-fn slow_path<const DIRECTION: u8>(packet: &SkBuffContext) {
     meter::run(
         #[inline(always)]
-        || observe(packet, DIRECTION),
+        || observe(&packet, kind::EGRESS),
     );
+    PASS
 }
 
 /// Gives `Some` if the segment is of a detailed turn.
@@ -202,6 +181,10 @@ fn take_request(
         }
     }
     if has_tiers() {
+        if !outgoing {
+            let (end, _) = socket.light.ends();
+            light::arrival(&mut socket.light, tcp, headers, end);
+        }
         light::request(&mut socket.light, end_seq, now);
     }
     if outgoing && follows_threads() {
@@ -220,6 +203,12 @@ fn time(
     now: u64,
 ) {
     let (header, toward_server) = (&headers.tcp, outgoing != socket.is_server);
+    if outgoing {
+        light::departure(socket, header);
+    } else if now != 0 && !toward_server {
+        let (_, end) = socket.light.ends();
+        light::arrival(&mut socket.light, tcp, headers, end);
+    }
     if now != 0 && !toward_server {
         // A client that has these bytes already was not waiting for them.
         let end_seq = header.seq().wrapping_add(headers.payload_len);

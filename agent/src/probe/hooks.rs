@@ -14,12 +14,12 @@ use aya::{
 
 use super::{attacher::Attacher, btf::Hook, syscall};
 
+const PACKETS: [&str; 2] = ["narrows_ingress", "narrows_egress"];
+const FAST_PATH: [&str; 2] = ["narrows_fast_ingress", "narrows_fast_egress"];
+
 /// Each with its type of attachment. They run in this order.
 pub fn packet_hooks(has_tiers: bool, inspects: bool) -> Vec<(&'static str, u32)> {
-    let main = match has_tiers {
-        true => ["narrows_ingress_in_tiers", "narrows_egress_in_tiers"],
-        false => ["narrows_ingress", "narrows_egress"],
-    };
+    let main = if has_tiers { FAST_PATH } else { PACKETS };
     let inspecting = inspects.then_some(["narrows_inspect_ingress", "narrows_inspect_egress"]);
     let pairs = [main].into_iter().chain(inspecting);
     let typed = |[ingress, egress]: [&'static str; 2]| {
@@ -29,6 +29,11 @@ pub fn packet_hooks(has_tiers: bool, inspects: bool) -> Vec<(&'static str, u32)>
         ]
     };
     pairs.flat_map(typed).collect()
+}
+
+/// The programs that the fast path jumps to, each with the table that it looks in.
+pub fn slow_paths() -> impl Iterator<Item = (&'static str, &'static str)> {
+    PACKETS.into_iter().zip(["SLOW_INGRESS", "SLOW_EGRESS"])
 }
 
 pub struct Hooks {

@@ -21,7 +21,7 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::{
     Ebpf, EbpfLoader, Pod,
-    maps::{Array, HashMap, Map, MapData, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, Map, MapData, PerCpuArray, ProgramArray, RingBuf},
     programs::{BtfTracePoint, CgroupSkb, ProgramError},
 };
 use aya_log::EbpfLogger;
@@ -34,7 +34,7 @@ use narrows_telemetry::{inspect::Level, units::Instant};
 use self::{
     btf::Group,
     counts::Counters,
-    hooks::{Hooks, packet_hooks, program},
+    hooks::{Hooks, packet_hooks, program, slow_paths},
     open_turns::OpenTurns,
 };
 pub use self::{
@@ -52,7 +52,7 @@ use crate::{
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../probe/narrows.bpf.o");
 
 /// What the kernel spends on calling a hook, which the probe cannot time from inside. From `cargo xtask bench agent`.
-const CALL_NS: u64 = 40;
+const CALL_NS: u64 = 70;
 
 /// A ring has one lock, which about this many busy cores can share.
 const CORES_PER_RING: usize = 4;
@@ -212,8 +212,12 @@ impl Probe {
 
         let inspects = options.inspect != Level::None;
         for (name, _) in packet_hooks(options.has_tiers, inspects) {
-            let program: &mut CgroupSkb = program(&mut ebpf, name)?.try_into()?;
-            program.load().map_err(|error| refusal(name, error))?;
+            load_for_packets(&mut ebpf, name)?;
+        }
+        for (name, table) in slow_paths().filter(|_| options.has_tiers) {
+            let slow_path = load_for_packets(&mut ebpf, name)?.fd()?.try_clone()?;
+            let table = ebpf.map_mut(table).with_context(|| no_map(table))?;
+            ProgramArray::try_from(table)?.set(0, &slow_path, 0)?;
         }
         for hook in hooks() {
             let program: &mut BtfTracePoint = program(&mut ebpf, hook.program)?.try_into()?;
@@ -308,9 +312,18 @@ impl Probe {
     }
 }
 
+fn load_for_packets<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a CgroupSkb> {
+    let program: &mut CgroupSkb = program(ebpf, name)?.try_into()?;
+    program.load().map_err(|error| refusal(name, error))?;
+    Ok(program)
+}
+
 fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
-    ebpf.take_map(name)
-        .with_context(|| format!("the probe has no map {name}"))
+    ebpf.take_map(name).with_context(|| no_map(name))
+}
+
+fn no_map(name: &str) -> String {
+    format!("the probe has no map {name}")
 }
 
 fn refusal(name: &str, error: ProgramError) -> anyhow::Error {

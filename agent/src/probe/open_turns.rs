@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::maps::MapData;
 use narrows_agent_ebpf::{
     events::{Header, Timed, occasion},
-    fast::{FAST_CHOICES, FastTurn, MAX_OPEN_TURNS, QUIET_NS, ack, entry_index},
+    fast::{FAST_CHOICES, FastTurn, MAX_OPEN_TURNS, QUIET_NS, ack, entry_index, form},
 };
 use narrows_telemetry::{
     assembler::{Detail, Occasion, Timing},
@@ -52,7 +52,8 @@ impl OpenTurns {
         };
         let is_moving = |&index: &usize| {
             let began_ns: u64 = self.fast.field(index, offset_of!(FastTurn, base_ns));
-            let is_whole = self.fast.field::<u8>(index, offset_of!(FastTurn, is_whole)) != 0;
+            let is_whole =
+                self.fast.field::<u8>(index, offset_of!(FastTurn, form)) & form::IS_WHOLE != 0;
             !sweep.is_last_look
                 && ((is_whole && began_ns + QUIET_NS > sweep.now.0) || self.may_rest(index))
         };

@@ -2,7 +2,7 @@
 
 use narrows_agent_ebpf::events::{Timed, occasion, seen};
 use narrows_telemetry::{
-    assembler::{Detail, Occasion, Timing},
+    assembler::{Detail, Hole, Occasion, Timing},
     record::Role,
     units::{Instant, Seq, Span},
 };
@@ -49,6 +49,10 @@ pub fn timing(timed: &Timed) -> Timing {
         first_segment: turn.first_len.into(),
         repeats: turn.repeats,
         stalled: Span::micros(turn.stalled_us.into()),
+        hole: saw(seen::HOLE).then(|| match saw(seen::ONLY_SMALL_CAME) {
+            true => Hole::OfLargerSegment,
+            false => Hole::Plain,
+        }),
         backlog: timed.backlog.into(),
         connect: (turn.connect_us != 0).then(|| Span::micros(turn.connect_us.into())),
         min_rtt: (timed.rtt_min_us != u32::MAX).then(|| Span::micros(timed.rtt_min_us.into())),

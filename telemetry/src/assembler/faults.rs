@@ -21,7 +21,7 @@ const LEAST_IDLE: Span = Span::millis(200);
 const GROWN_WINDOW: u64 = 20;
 
 /// A sender has tried three times to fill a hole that is this old.
-const HOPELESS_HOLE: Span = Span::secs(1);
+pub(super) const HOPELESS_HOLE: Span = Span::secs(1);
 
 /// What a connection remembers from turn to turn.
 #[derive(Debug, Default)]

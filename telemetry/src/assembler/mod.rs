@@ -42,8 +42,8 @@ use std::{collections::hash_map::Entry, sync::Arc};
 use foldhash::HashMap;
 
 pub use self::light::{
-    Bucket, Counted, Counter, Detail, MAX_COUNTERS, Need, Occasion, QUIET_ROWS, SLOW_ROWS, Second,
-    Timing,
+    Bucket, Counted, Counter, Detail, Hole, MAX_COUNTERS, Need, Occasion, QUIET_ROWS, SLOW_ROWS,
+    Second, Timing,
 };
 use self::{
     calls::Inspection,

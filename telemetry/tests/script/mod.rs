@@ -16,7 +16,7 @@ pub const ENDS: [Role; 2] = [Role::Server, Role::Client];
 const TICK_US: u64 = 500_000;
 
 pub struct Script {
-    assembler: Assembler,
+    pub assembler: Assembler,
     endpoints: Endpoints,
     connection: u64,
     now_us: u64,

@@ -5,13 +5,14 @@
 
 use narrows_telemetry::{
     budget::{Constraint, Phase},
+    cause::Cause,
     stitch::Derived,
 };
 use polars_core::prelude::DataFrame;
 
 use super::residual::{self, Residual};
 use crate::{
-    rows::{Budgets, LATENCY, Sorts},
+    rows::{Budgets, CauseTimes, LATENCY, Sorts},
     table::{self, Cells},
 };
 
@@ -36,12 +37,21 @@ pub fn combine(servers: &mut DataFrame, clients: &DataFrame) {
         return;
     }
     let (ours, theirs) = (Sorts::of(servers), Sorts::of(clients));
+    let receivers = [
+        (REQUEST, CauseTimes::of(servers)),
+        (RESPONSE, CauseTimes::of(clients)),
+    ];
     let join_pair = |pair: usize| {
         let (server, client) = (read(&at_server, pair), read(&at_client, pair));
         // A client cannot tell a reply that was cut short from a whole one.
         let waited_on = ours.has_failed(pair) && !theirs.has_failed(pair);
         let waited_us = total(&client).max(if waited_on { total(&server) } else { 0 });
-        joined(&server, &client, waited_us)
+        let (mut parts, mut residual) = joined(&server, &client, waited_us);
+        for (phase, receiver) in &receivers {
+            let stuck_us = receiver.part(pair, Cause::Mtu) as i64;
+            grant_loss(&mut parts[*phase], &mut residual, stuck_us);
+        }
+        (parts, residual)
     };
     let (mut budgets, residuals): (Vec<Parts>, Vec<i64>) =
         (0..servers.height()).map(join_pair).unzip();
@@ -219,6 +229,18 @@ fn joined(server: &Parts, client: &Parts, waited_us: i64) -> (Parts, i64) {
     (parts, 0)
 }
 
+/// A receiver's hole shows a black hole to a sender that was only timed, and has left that time unexplained.
+fn grant_loss(phase: &mut [i64; Constraint::COUNT], residual: &mut i64, stuck_us: i64) {
+    let lacking = stuck_us - phase[Constraint::Loss as usize];
+    let mut granted = 0;
+    for unexplained in [&mut phase[Constraint::Unknown as usize], residual] {
+        let taken = (lacking - granted).clamp(0, *unexplained);
+        *unexplained -= taken;
+        granted += taken;
+    }
+    phase[Constraint::Loss as usize] += granted;
+}
+
 #[cfg(test)]
 mod tests {
     use Constraint::*;
@@ -266,6 +288,20 @@ mod tests {
             joined_setup(server, &client),
             setup(&[(Loss, 207_000), (LocalHost, 9_000)])
         );
+    }
+
+    #[test]
+    fn a_receivers_black_hole_takes_only_time_that_its_sender_could_not_explain() {
+        let after = |sender: &[(Phase, Constraint, i64)], mut residual: i64| {
+            let mut phase = parts(sender)[REQUEST];
+            grant_loss(&mut phase, &mut residual, 2_500);
+            (phase[Loss as usize], phase[Unknown as usize], residual)
+        };
+        let timed = [(Phase::Request, Unknown, 1_500)];
+        assert_eq!(after(&timed, 1_100), (2_500, 0, 100));
+        let detailed = [(Phase::Request, Loss, 2_600), (Phase::Request, Unknown, 9)];
+        assert_eq!(after(&detailed, 50), (2_600, 9, 50));
+        assert_eq!(after(&[(Phase::Request, RateLimiter, 2_500)], 0), (0, 0, 0));
     }
 
     #[test]

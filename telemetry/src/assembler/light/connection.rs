@@ -475,15 +475,23 @@ impl Connection {
     }
 
     fn record(&self, timing: &Timing, piece: &Piece, output: &Output) -> Record {
-        let start = piece.start;
-        // An earlier piece may have had the loss.
-        let lost = match piece.kind == Kind::Rpc && piece.number == 0 {
-            true => timing.lost(self.endpoints.role),
-            false => Span::ZERO,
+        let (start, role) = (piece.start, self.endpoints.role);
+        let stuck_since = timing.stuck_since(role, piece.end);
+        let (mut claims, mut evidence) = (Causes::default(), None);
+        let lost = match stuck_since {
+            Some(since) => {
+                let stuck = piece.end - since.max(start);
+                claims[Cause::Mtu] = stuck.as_micros();
+                evidence = Some(Evidence::at(role.other(), Cause::Mtu));
+                stuck
+            }
+            // An earlier piece may have had the loss.
+            None if piece.kind == Kind::Rpc && piece.number == 0 => timing.lost(role),
+            None => Span::ZERO,
         };
         let budget = timing.budget(start, piece.end.max(start), lost);
         let has_request = timing.request_bytes > 0;
-        let is_first = timing.turn == 0 && piece.number == 0 && self.endpoints.role == Role::Client;
+        let is_first = timing.turn == 0 && piece.number == 0 && role == Role::Client;
         let mut flags = piece.ending.flags;
         flags.set(
             Flags::MIDSTREAM,
@@ -504,8 +512,8 @@ impl Connection {
             weight: timing.weight,
             tier: Tier::Light,
             budget,
-            causes: Causes::of_budget(budget.waits(), &mut Causes::default()),
-
+            causes: Causes::of_budget(budget.waits(), &mut claims),
+            evidence,
             metrics: Metrics {
                 request_transfer_us: has_request.then(|| budget.phase_us(Phase::Request)),
                 service_time_us: has_request.then(|| budget.phase_us(Phase::Service)),

@@ -26,7 +26,7 @@ pub use self::{
     need::Need,
     pool::SLOW_ROWS,
     service::QUIET_ROWS,
-    timing::{Detail, Occasion, Timing},
+    timing::{Detail, Hole, Occasion, Timing},
 };
 pub(super) use self::{
     connection::{Connection, Written},

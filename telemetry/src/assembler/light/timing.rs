@@ -3,6 +3,7 @@
 use crate::{
     assembler::{
         farewell::{MAX_GOODBYE, MAX_LAST_WORDS},
+        faults::HOPELESS_HOLE,
         path::ACK_TIMER,
         rows::Ending,
         shape::{self, MAX_ALERT, Security},
@@ -48,6 +49,7 @@ pub struct Timing {
     /// How many segments were sent again or filled a hole, and the long silences before them.
     pub repeats: u16,
     pub stalled: Span,
+    pub hole: Option<Hole>,
     /// What a server has yet to send, or a client to read.
     pub backlog: u64,
     /// How long the connection's handshake took.
@@ -71,6 +73,14 @@ pub enum Occasion {
     InProgress,
     /// It is in progress, and its end may never be seen.
     LastLook,
+}
+
+/// The incoming message lacks bytes before some that have come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hole {
+    Plain,
+    /// It lacks a full segment's worth, and none has ever come.
+    OfLargerSegment,
 }
 
 /// Whether the detailed tier has the turn too.
@@ -100,7 +110,9 @@ impl Timing {
 
     /// The client has kept sending, and expects nothing back.
     pub(super) fn is_one_way(&self) -> bool {
-        self.response.is_none() && self.asked - self.began > QUIET + self.stalled
+        self.response.is_none()
+            && self.hole.is_none()
+            && self.asked - self.began > QUIET + self.stalled
     }
 
     /// The time that it surely waited for lost packets.
@@ -113,9 +125,20 @@ impl Timing {
         }
     }
 
+    /// Since when it has waited for a segment that is too large for the path, if that is plain by `end`.
+    pub(super) fn stuck_since(&self, role: Role, end: Instant) -> Option<Instant> {
+        let since = match (role, self.response) {
+            (Role::Client, Some((_, moved))) => moved,
+            (Role::Server, None) => self.asked,
+            _ => return None,
+        };
+        (self.hole == Some(Hole::OfLargerSegment) && end - since > HOPELESS_HOLE).then_some(since)
+    }
+
     /// Its phases from `start` to `end`. Of what they waited for, only the time that was `lost` is known.
     pub(super) fn budget(&self, start: Instant, end: Instant, mut lost: Span) -> Budget {
-        let asked = match self.is_connecting {
+        let lacks_request = self.hole.is_some() && self.response.is_none();
+        let asked = match self.is_connecting || lacks_request {
             true => end,
             false => self.asked.clamp(start, end),
         };
@@ -203,6 +226,7 @@ impl Timing {
     fn is_whole(&self, role: Role) -> bool {
         let is_taken = self.backlog <= MAX_ALERT + 1;
         match (role, self.reset_by) {
+            (Role::Client, _) if self.hole.is_some() => false,
             (_, Some(Role::Server)) if self.ended.is_none_or(|(by, _)| by == Role::Server) => false,
             // An alert after the response is often refused.
             (Role::Server, Some(_)) => {

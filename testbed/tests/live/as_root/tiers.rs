@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use narrows_testbed::{agent::Agent, programs};
+use narrows_testbed::{agent::Agent, nginx::Nginx, programs};
 use serde_json::Value;
 
 use crate::rig::{Background, METRICS_PORT, Rig, Row, agent_program, files, narrows, wait_for};
@@ -188,7 +188,7 @@ fn slow_requests_within_a_flood_stand_for_themselves() {
     let rig = rig!();
     // This takes about a second.
     let paused = "location = /paused { sendfile off; tcp_nopush off; limit_rate_after 1000; limit_rate 20k; }";
-    let nginx = narrows_testbed::nginx::Nginx::start(&rig.lab, rig.server(), "", paused).unwrap();
+    let nginx = Nginx::start(&rig.lab, rig.server(), "", paused).unwrap();
     nginx.add_file("paused", 30_000).unwrap();
     let agent = agent(&rig, &[AMPLE]);
     thread::scope(|scope| {
@@ -269,6 +269,49 @@ fn a_light_row_shows_the_wait_for_a_lost_reply() {
         LOST.iter()
             .any(|&index| rows[index].text("recording_tier") == "light")
     );
+}
+
+#[test]
+fn a_clients_light_row_is_complete_only_once_the_holes_in_its_reply_are_filled() {
+    const EACH: usize = 3;
+    let rig = rig!();
+    let nginx = Nginx::start(&rig.lab, rig.server(), "", "listen 81;").unwrap();
+    nginx.add_file("page", 6_000).unwrap();
+    let records = rig.path("client");
+    let options = ["--cpu-budget=0.01", "--hold-tier-3=2"];
+    let agent = Agent::start(&rig.lab, rig.client().cgroup(), &records, &options).unwrap();
+    saturate(&rig, "2");
+    rig.server.near.set_offload(false).unwrap();
+    let curl = format!("curl -s -o /dev/null -m 1.5 {}:81/page", rig.address());
+    // Some full segments are lost, and then all.
+    for (which, arrives) in [("numgen inc mod 4 == 1", true), ("", false)] {
+        let rule = format!("tcp sport 81 ip length > 1400 {which}");
+        rig.server.far.node.drop_in_transit(&rule).unwrap();
+        for _ in 0..EACH {
+            assert_eq!(rig.client().run(&curl).is_ok(), arrives);
+        }
+    }
+    wait_for("the last socket to close", || {
+        let closing = rig.client().run("ss -Htn state fin-wait-1 dport = :81");
+        closing.unwrap().is_empty()
+    });
+    agent.stop().unwrap();
+
+    let rows = rig.export(&[&records], &["--where=server_port=81"]);
+    assert_eq!(rows.len(), 2 * EACH);
+    let (healed, stuck) = rows.split_at(EACH);
+    for row in healed {
+        assert_eq!(row.text("outcome"), "complete", "{}", row.0);
+        assert_eq!(row.int("cause_mtu_us"), 0, "{}", row.0);
+    }
+    for row in stuck {
+        let named = ["outcome", "cause", "cause_end"].map(|name| row.text(name));
+        assert_eq!(named, ["reset", "mtu", "server"], "{}", row.0);
+        assert!(row.int("latency_us") > 1_400_000, "{}", row.0);
+    }
+    for rows in [healed, stuck] {
+        assert!(rows.iter().any(|row| row.text("recording_tier") == "light"));
+    }
 }
 
 #[test]
