@@ -32,6 +32,7 @@ pub mod prometheus;
 pub mod rows;
 pub mod services;
 pub mod spans;
+mod spread;
 mod stitch;
 pub mod stream;
 pub mod table;

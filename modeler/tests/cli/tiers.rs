@@ -208,3 +208,62 @@ fn repeated_syns_are_a_full_queue_only_near_one_that_their_server_recorded() {
         ]
     );
 }
+
+/// The cause and its value for each row, of these times, clients' ports, latencies in ms, tiers and causes.
+fn causes_of_losses(rows: &[(&str, u16, u32, &str, &str)]) -> Vec<(String, Option<i64>)> {
+    let header = "start,host,role,local_addr,local_port,remote_addr,remote_port,kind,outcome,recording_tier,weight,duration_us,latency_us,\
+        service_time_us,budget_loss_us,budget_unknown_us,cause_packet_loss_us,cause_policer_us,cause_unknown_us,cause,cause_end,cause_value\n";
+    let row = |&(time, client, millis, tier, cause): &(&str, u16, u32, &str, &str)| {
+        let us = 1_000 * millis;
+        let parts = match cause {
+            "packet-loss" => format!("{us},0,{us},0,0,{cause},server,"),
+            "policer" => format!("{us},0,0,{us},0,{cause},server,8000000"),
+            _ => format!("0,{us},0,0,{us},{cause},,"),
+        };
+        format!(
+            "2026-03-01T12:00:{time}Z,s,server,192.0.2.1,80,192.0.2.{client},4000{client},rpc,complete,{tier},1,{us},{us},10,{parts}\n"
+        )
+    };
+    let folder = Folder::new();
+    folder.write(
+        "t.csv",
+        header.to_owned() + &String::from_iter(rows.iter().map(row)),
+    );
+    folder.run("model t.csv -o out");
+    let named = |row: &Value| {
+        (
+            row["cause"].as_str().unwrap().to_owned(),
+            row["cause_value"].as_i64(),
+        )
+    };
+    folder
+        .rows("out/labels.parquet")
+        .iter()
+        .map(named)
+        .collect()
+}
+
+#[test]
+fn losses_are_a_policers_only_on_its_connection_and_near_enough_rows_that_show_it() {
+    let lost = |time, client| (time, client, 100, "detailed", "packet-loss");
+    let policed = ("05", 2, 100, "detailed", "policer");
+    let [policer, loss] = [("policer", Some(8_000_000)), ("packet-loss", None)]
+        .map(|(cause, rate)| (cause.to_owned(), rate));
+    assert_eq!(
+        causes_of_losses(&[lost("00", 2), policed, lost("06", 3), lost("30", 2)]),
+        [policer.clone(), policer, loss.clone(), loss.clone()]
+    );
+    let outnumbered = causes_of_losses(&[&[lost("00", 2); 11][..], &[policed]].concat());
+    assert_eq!(outnumbered[..11], vec![loss; 11]);
+}
+
+#[test]
+fn a_light_rpc_on_the_network_is_explained_only_by_those_of_its_own_peer() {
+    let causes = causes_of_losses(&[
+        ("00", 2, 100, "detailed", "packet-loss"),
+        ("01", 2, 200, "light", "unknown"),
+        ("02", 3, 200, "light", "unknown"),
+        ("03", 2, 400, "detailed", "packet-loss"),
+    ]);
+    assert_eq!([&causes[1].0, &causes[2].0], ["packet-loss", "unknown"]);
+}

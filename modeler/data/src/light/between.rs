@@ -1,6 +1,6 @@
 //! Explains a light row by the detailed rows on either side of it in latency.
 //!
-//! Waits for a lock or for a CPU vary too widely for a few detailed RPCs to cover every step of latency. If the next
+//! Waits for a lock, a CPU or lost packets vary too widely for a few detailed RPCs to cover every step of latency. If the next
 //! quicker and the next slower of a service's waited for the same thing, so most likely did this one. It keeps its own times.
 
 use narrows_telemetry::{
@@ -58,24 +58,7 @@ pub fn copy_shares(table: &mut DataFrame, pairs: &[(usize, usize)]) {
     let names = ["constraint", schema::CAUSE, "dscp", "congestion_control"]
         .into_iter()
         .chain(schema::EVIDENCE);
-    copy_cells(table, names, pairs);
-}
-
-/// From the second row of each pair to the first.
-pub fn copy_cells<'a>(
-    table: &mut DataFrame,
-    names: impl IntoIterator<Item = &'a str>,
-    pairs: &[(usize, usize)],
-) {
-    let mut sources = Vec::from_iter(0..table.height());
-    pairs.iter().for_each(|&(row, like)| sources[row] = like);
-    let named = names
-        .into_iter()
-        .filter_map(|name| table.column(name).ok().cloned());
-    let named = table::take(&table::from_columns(table.height(), named), &sources);
-    for column in named.into_columns() {
-        table::set(table, column);
-    }
+    table::copy_cells(table, names, pairs);
 }
 
 /// The sum of `parts` stays as it was in every row.

@@ -97,11 +97,14 @@ impl<'a> Classes<'a> {
         }
     }
 
-    pub fn of_any_latency(&self, row: usize) -> Class<'_> {
-        Class {
+    /// Time on the network says nothing of another peer's path.
+    pub fn of_any_latency(&self, row: usize) -> (Class<'_>, bool) {
+        let is_in_server = self.is_in_server(row);
+        let class = Class {
             latency: Bucket::of(0),
-            ..self.of(row, WIDEST)
-        }
+            ..self.of(row, (WIDEST.0, !is_in_server))
+        };
+        (class, is_in_server)
     }
 
     pub fn is_pooled(&self, row: usize) -> bool {

@@ -1,13 +1,12 @@
 //! Has detailed rows stand for the light rows that are like them.
 //!
-//! A light row has an RPC's times and sizes, and of what it waited for only a lost packet. Otherwise, where RPCs of the same
+//! A light row has an RPC's times and sizes, and of what it waited for only a lost packet or a black hole. Otherwise, where RPCs of the same
 //! service, class and latency were detailed at about that time, its weight moves to them. Counts stay
 //! as they were, and latencies within a step. Any other light row stays. It is `unknown`, unless it lies
 //! [`between`] two detailed rows that agree.
 
 mod between;
 mod class;
-mod overflow;
 mod unpaired;
 
 use foldhash::HashMap;
@@ -33,7 +32,6 @@ struct Fates {
 
 /// Rows outside `time` are left alone.
 pub fn merge(table: &mut DataFrame, time: TimeRange) {
-    overflow::spread(table);
     let sorts = Sorts::of(table);
     let has_light =
         table::has(table, schema::TIER) && (0..table.height()).any(|row| sorts.is_light(row));
@@ -49,7 +47,7 @@ pub fn merge(table: &mut DataFrame, time: TimeRange) {
         .filter(takes_part)
         .partition(|row| sorts.is_light(*row) || unpaired.contains_key(row));
     let causes = CauseTimes::of(table);
-    light.retain(|&row| causes.leading(row) != Cause::PacketLoss);
+    light.retain(|&row| !matches!(causes.leading(row), Cause::PacketLoss | Cause::Mtu));
     let fates = Fates::of(&Classes::new(table, &unpaired), light, &detailed);
 
     let flags = |row: usize| {
@@ -151,13 +149,16 @@ impl Fates {
     }
 
     fn explain(&mut self, classes: &Classes<'_>, light: &[usize], detailed: &[usize]) {
-        let mut members = HashMap::<Class<'_>, [Vec<usize>; 2]>::default();
-        for (tier, rows) in [light, detailed].into_iter().enumerate() {
-            for &row in rows.iter().filter(|&&row| classes.is_in_server(row)) {
-                members.entry(classes.of_any_latency(row)).or_default()[tier].push(row);
+        let mut members = HashMap::<_, [Vec<usize>; 2]>::default();
+        for &row in light {
+            members.entry(classes.of_any_latency(row)).or_default()[0].push(row);
+        }
+        for &row in detailed {
+            if let Some([_, alike]) = members.get_mut(&classes.of_any_latency(row)) {
+                alike.push(row);
             }
         }
-        for [light, detailed] in members.into_values().filter(|[light, _]| !light.is_empty()) {
+        for [light, detailed] in members.into_values() {
             self.explained
                 .extend(between::pairs(classes.table, &light, detailed));
         }

@@ -15,7 +15,7 @@ use crate::{
     options::ReadOptions,
     rows::Sorts,
     services::Directory,
-    stitch,
+    spread, stitch,
     table::{self, Cells},
     time::TimeRange,
     upgrade,
@@ -113,6 +113,7 @@ impl<'a> Steps<'a> {
             None => {}
         }
         if let Some(time) = self.merges_light {
+            spread::spread(&mut table);
             light::merge(&mut table, time);
         }
         for attributes in &self.attributes {

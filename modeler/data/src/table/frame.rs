@@ -50,6 +50,23 @@ pub fn take(table: &DataFrame, rows: &[usize]) -> DataFrame {
     )
 }
 
+/// From the second row of each pair to the first, in those of the columns that are there.
+pub fn copy_cells<'a>(
+    table: &mut DataFrame,
+    names: impl IntoIterator<Item = &'a str>,
+    pairs: &[(usize, usize)],
+) {
+    let mut sources = Vec::from_iter(0..table.height());
+    pairs.iter().for_each(|&(row, like)| sources[row] = like);
+    let named = names
+        .into_iter()
+        .filter_map(|name| table.column(name).ok().cloned());
+    let named = take(&from_columns(table.height(), named), &sources);
+    for column in named.into_columns() {
+        set(table, column);
+    }
+}
+
 /// A table for each set of rows. It needs room for one more column at a time.
 pub fn split<const N: usize>(table: DataFrame, sets: [&[usize]; N]) -> [DataFrame; N] {
     let mut parts = sets.map(|rows| (indices(rows.iter().copied()), Vec::new()));

@@ -20,6 +20,6 @@ pub use self::{
 pub(crate) use self::{
     blocks::{categorical, from_block_column, to_block, to_block_column},
     concat::{append_and_take, choose, conformed_to, type_sample},
-    frame::{other_rows, remove_rows, split},
+    frame::{copy_cells, other_rows, remove_rows, split},
     import::{MAX_COLUMNS, column_names, imported},
 };
