@@ -75,6 +75,9 @@ impl Site {
         let mut lab = Lab::new()?;
         let (server, client) = (lab.host("server")?, lab.host("client")?);
         let link = lab.link(&server, &client)?;
+        // One run's closed connections would leave the next too few ports to open 10,000 quickly.
+        client.sysctl("net/ipv4/tcp_max_tw_buckets", "0")?;
+        client.sysctl("net/ipv4/ip_local_port_range", "1024 65535")?;
         // nginx holds a request back until 100 ms, or 2 s, after its connection's last.
         let zones = "limit_req_zone $connection zone=slow:1m rate=10r/s; \
                      limit_req_zone $connection zone=slower:1m rate=30r/m; limit_req_log_level info;";
