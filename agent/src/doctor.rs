@@ -78,12 +78,12 @@ pub fn report(options: &DoctorOptions) -> Result<()> {
         .ok()
         .and_then(|(cgroups, _)| narrow_view(cgroups, &options.cgroups));
     note("cgroup2", tree.map(|(_, watched)| cgroups::list(&watched)));
-    let mut missing = Vec::new();
+    let mut gaps = Vec::new();
     match btf() {
         Err(error) => note("BTF", Err(error)),
         Ok(types) => {
             note("BTF", Ok(probe::BTF_PATH.to_owned()));
-            missing = types.missing_hooks().collect();
+            gaps = types.gaps().collect();
             if may_load {
                 let loaded = Probe::load(&types, &probe::Options::smallest());
                 note("probe", loaded.map(|_| "the kernel accepts it".to_owned()));
@@ -95,10 +95,10 @@ pub fn report(options: &DoctorOptions) -> Result<()> {
         result: "warn",
         finding,
     }));
-    checks.extend(missing.iter().map(|hook| Check {
-        name: "hook",
+    checks.extend(gaps.into_iter().map(|(name, finding)| Check {
+        name,
         result: "note",
-        finding: hook.to_string(),
+        finding,
     }));
     let is_ok = checks.iter().all(|check| check.result != "fail");
     let line = |check: &Check| {

@@ -97,8 +97,8 @@ impl Source {
             watched,
         } = doctor::preflight(&options.cgroups)?;
         let probe = Probe::load(&types, &probe_options)?;
-        for hook in types.missing_hooks() {
-            info!("{hook}");
+        for (_, gap) in types.gaps() {
+            info!("{gap}");
         }
         types.release();
         let containers = Containers::new(

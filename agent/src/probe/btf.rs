@@ -8,7 +8,7 @@ use btfparse::{Offset, Readable, TypeInformation, TypeVariant};
 use foldhash::HashMap;
 use narrows_agent_ebpf::layout::{Description, FIELD_COUNT, FIELDS, Layout, Location};
 
-use super::split_btf;
+use super::{optional, split_btf};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -137,7 +137,14 @@ impl KernelTypes {
         hooks.filter(move |hook| has(hook.group))
     }
 
-    pub fn missing_hooks(&self) -> impl Iterator<Item = Hook> {
+    /// What the probe must do without on this kernel, each as a kind and a sentence.
+    pub fn gaps(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let hooks = self.missing_hooks().map(|hook| ("hook", hook.to_string()));
+        let fields = optional::missing(&self.layout).map(|feature| ("field", feature.to_string()));
+        hooks.chain(fields)
+    }
+
+    fn missing_hooks(&self) -> impl Iterator<Item = Hook> {
         HOOKS
             .into_iter()
             .zip(self.present)
@@ -206,7 +213,7 @@ fn look_up(bytes: &[u8]) -> Result<(Layout, [bool; HOOKS.len()])> {
             .id_of(&format!("btf_trace_{}", hook.tracepoint))
             .is_some()
     });
-    Ok((layout, present))
+    Ok((optional::without_partial_features(&layout), present))
 }
 
 fn locate(types: &TypeInformation, structure: u32, field: &Description) -> Result<Location> {

@@ -11,6 +11,7 @@ mod counts;
 mod hooks;
 mod mapped;
 mod open_turns;
+mod optional;
 mod split_btf;
 mod syscall;
 mod timing;
