@@ -204,6 +204,29 @@ fn a_call_names_its_server_and_its_parent_and_keeps_them_through_an_export() {
 }
 
 #[test]
+fn times_alone_give_no_parent_to_a_call_near_a_row_that_stands_for_others() {
+    let rpc = |client, server, second: i64, late_us: i64, waits_us| Rpc {
+        client,
+        server,
+        turn: second,
+        start_us: 1_000_000 * second + late_us,
+        waits_us,
+    };
+    let mut text = HEADER.to_owned() + &rpc(None, API, 1, 0, [CPU_US, 0, 0]).rows(50, false);
+    for second in [2, 9] {
+        text += &rpc(None, API, second, 0, [CPU_US, 0, 5_000]).rows(1, false);
+        text += &rpc(Some(API), DB, second, 500, [5_000, 0, 0]).rows(1, false);
+    }
+    let folder = Folder::new();
+    folder.write("t.csv", text);
+    folder.run("export t.csv --join --where service=db -o calls.parquet");
+    assert_eq!(
+        pick(&json!(folder.rows("calls.parquet")), &["turn", "parent"]),
+        json!([[2, null], [9, "api/2/9"]])
+    );
+}
+
+#[test]
 fn batches_give_the_services_that_memory_does() {
     let folder = folder();
     let [held, streamed] = ["", " --held-rows 1000"]
