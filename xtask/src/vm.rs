@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{packages, shell};
+use crate::{package, packages, shell};
 
 const KERNELS: [&str; 2] = ["6.1", "6.12"];
 
@@ -38,11 +38,17 @@ pub fn run(filters: &[&str]) -> Result<()> {
         ]
         .concat(),
     )?;
-    if filters
-        .iter()
-        .any(|filter| filter.contains("in_containers"))
-    {
+    let asks_for = |test: &str| filters.iter().any(|filter| filter.contains(test));
+    let (in_containers, under_systemd) = (asks_for("in_containers"), asks_for("under_systemd"));
+    if in_containers {
         packages::install_missing(packages::CONTAINERS)?;
+    }
+    if under_systemd {
+        packages::install_missing(&[("systemd-analyze", "systemd")])?;
+    }
+    // These run the packaged agent, and one left by an earlier build may be stale.
+    if in_containers || under_systemd {
+        package::run(&[package::AGENT], false)?;
     }
     shell::build_workspace()?;
     let filters = if filters.is_empty() {

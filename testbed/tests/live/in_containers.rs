@@ -63,13 +63,13 @@ fn names(rig: &Rig, runtime: &str) -> [[String; 2]; 2] {
 }
 
 #[test]
-#[ignore = "run by `cargo xtask vm-test in_containers`, after `cargo xtask package --agent`"]
+#[ignore = "run by `cargo xtask vm-test in_containers`"]
 fn under_podman_rows_name_both_containers() {
     assert_eq!(names(&rig!(), "podman"), [["server", "-"], ["client", "-"]]);
 }
 
 #[test]
-#[ignore = "run by `cargo xtask vm-test in_containers`, after `cargo xtask package --agent`"]
+#[ignore = "run by `cargo xtask vm-test in_containers`"]
 fn under_containerd_rows_name_both_containers_and_their_pods() {
     assert_eq!(
         names(&rig!(), "containerd"),

@@ -113,7 +113,7 @@ fn the_two_packages_alone_record_and_model() {
 
 /// The unit watches a whole host, and systemd is no guest to have on a real one.
 #[test]
-#[ignore = "run by `cargo xtask vm-test under_systemd`, after `cargo xtask package`"]
+#[ignore = "run by `cargo xtask vm-test under_systemd`"]
 fn under_systemd_the_unit_records_within_its_sandbox() {
     assert!(
         std::env::var_os("NARROWS_IN_VM").is_some(),
