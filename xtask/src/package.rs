@@ -87,12 +87,7 @@ pub fn run(wanted: &[Package], test: bool) -> Result<()> {
     fs::write(out.join("SHA256SUMS"), sums)?;
     if test {
         packages::install_missing(
-            &[
-                packages::TESTBED,
-                packages::TESTS,
-                &[("systemd-analyze", "systemd")],
-            ]
-            .concat(),
+            &[packages::TESTBED, packages::TESTS, packages::SYSTEMD].concat(),
         )?;
         run_live_tests("as_root::package::the_", &[])?;
     }

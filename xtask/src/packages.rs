@@ -66,6 +66,8 @@ pub const VM: &[Need<'_>] = &[
     ("depmod", "kmod"),
 ];
 
+pub const SYSTEMD: &[Need<'_>] = &[("systemd-analyze", "systemd")];
+
 pub const CONTAINERS: &[Need<'_>] = &[
     ("podman", "podman"),
     ("containerd", "containerd"),

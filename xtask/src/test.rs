@@ -32,9 +32,10 @@ pub fn run(all: bool) -> Result<()> {
     shell::run(live.args(["--test", "live", "--", "--test-threads=1"]))?;
     if all {
         package::run_live_tests("as_root::crashes::a_hundred_kills", &[])?;
-        package::run(&[package::AGENT, package::MODELER], true)?;
         vm::run(&[])?;
         vm::run(&["in_containers::"])?;
+        // After the containers' tests, which leave only the agent's package.
+        package::run(&[package::AGENT, package::MODELER], true)?;
 
         packages::install_missing(&[("java", "default-jre-headless")])?;
         shell::run(test().args(["--test", "cli", "--", "--ignored"]))?;

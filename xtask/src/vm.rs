@@ -44,7 +44,7 @@ pub fn run(filters: &[&str]) -> Result<()> {
         packages::install_missing(packages::CONTAINERS)?;
     }
     if under_systemd {
-        packages::install_missing(&[("systemd-analyze", "systemd")])?;
+        packages::install_missing(packages::SYSTEMD)?;
     }
     // These run the packaged agent, and one left by an earlier build may be stale.
     if in_containers || under_systemd {
