@@ -35,6 +35,8 @@ pub mod kind {
     pub const TIMED: u8 = 12;
     /// An [`Excerpt`](super::Excerpt), and then its bytes.
     pub const EXCERPT: u8 = 13;
+    /// A [`Claim`](super::Claim).
+    pub const CLAIM: u8 = 14;
 }
 
 #[repr(C)]
@@ -287,6 +289,16 @@ pub mod excerpt {
     pub const ENDS_SEGMENT: u16 = 1 << 2;
     /// It is of no protocol that is inspected. No bytes follow.
     pub const IS_OTHER: u16 = 1 << 3;
+    /// It came before its socket existed, and has a stand-in's cookie. A [`Claim`](super::Claim) may follow.
+    pub const IS_UNCLAIMED: u16 = 1 << 4;
+}
+
+/// The excerpts that had a stand-in's cookie are this socket's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Claim {
+    pub header: Header,
+    pub stand_in: u64,
 }
 
 /// The application read, or peeked.

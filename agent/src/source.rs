@@ -390,7 +390,7 @@ impl Source {
     }
 
     fn tick(&mut self, now: Instant) -> Result<()> {
-        self.probe.flush_log();
+        self.probe.tick(now);
         self.flag_losses()?;
         self.assembler.set_clock_origin(clock::origin_ns());
         self.assembler.tick(now);

@@ -98,6 +98,21 @@ pub fn event<T: 'static>(
     true
 }
 
+/// The same for an event that is no part of a turn, and so cannot tell the agent that one was lost.
+#[inline(always)]
+pub fn aside<T: 'static>(
+    socket: &mut Socket,
+    kind: u8,
+    now: u64,
+    fill: impl FnOnce(&mut T, Header),
+) {
+    let follows_loss = socket.lost_event;
+    event(socket, kind, now, fill);
+    if follows_loss {
+        socket.lost_event = true;
+    }
+}
+
 /// Describes the connection unless that was done lately, and gives the time.
 /// `identified` is what this kind of program takes a socket's cookie from.
 #[inline(always)]

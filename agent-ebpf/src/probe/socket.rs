@@ -257,7 +257,7 @@ impl Socket {
         let received: u32 = tcp.get(Field::RcvNxt);
         self.sent_seq = sent;
         self.wire_seq = sent;
-        self.ring = (mix(sent) & control::ring_mask()) as u8;
+        self.choose_ring(sent);
         self.cookie = 0;
         self.described_ns = 0;
         (self.parent, self.reported_parent) = (0, 0);
@@ -282,6 +282,17 @@ impl Socket {
         self.tracked = true;
         // An earlier connection may have had the same addresses and ports.
         Slot::of(tcp).wake();
+    }
+
+    /// By the number of the first byte that this end sends.
+    #[inline(always)]
+    pub fn choose_ring(&mut self, first_seq: u32) {
+        self.ring = (mix(first_seq) & control::ring_mask()) as u8;
+    }
+
+    #[inline(always)]
+    pub fn note_calls(&mut self) {
+        (self.has_calls, self.is_opening) = (true, false);
     }
 
     /// Notes where the server's stream stands, so that a request which follows

@@ -16,6 +16,7 @@ mod split_btf;
 mod syscall;
 mod timing;
 mod translate;
+mod unclaimed;
 
 use std::thread;
 
@@ -37,6 +38,7 @@ use self::{
     counts::Counters,
     hooks::{Hooks, packet_hooks, program, slow_paths},
     open_turns::OpenTurns,
+    unclaimed::Unclaimed,
 };
 pub use self::{
     btf::{BTF_PATH, KernelTypes},
@@ -164,6 +166,7 @@ pub struct Probe {
     /// Only with tiers.
     pub light: Option<Light>,
     rings: Vec<RingBuf<MapData>>,
+    unclaimed: Unclaimed,
     control: Array<MapData, Plain<Control>>,
     thinned: HashMap<MapData, u16, u32>,
     thinned_ports: Vec<u16>,
@@ -207,11 +210,14 @@ impl Probe {
                 loader.map_max_entries(name, 1);
             }
         }
+        let inspects = options.inspect != Level::None;
+        if !inspects {
+            loader.map_max_entries("UNCLAIMED", 1);
+        }
         let mut ebpf = loader.load(OBJECT).context(
             "the kernel refused the probe's maps; in a container or under lockdown, BPF may be denied even to root",
         )?;
 
-        let inspects = options.inspect != Level::None;
         for (name, _) in packet_hooks(options.has_tiers, inspects) {
             load_for_packets(&mut ebpf, name)?;
         }
@@ -236,6 +242,7 @@ impl Probe {
             .map(|name| Ok(take_map(&mut ebpf, name)?.try_into()?));
         Ok(Self {
             rings: rings.collect::<Result<_>>()?,
+            unclaimed: Unclaimed::default(),
             control: take_map(&mut ebpf, "CONTROL")?.try_into()?,
             thinned: take_map(&mut ebpf, "THINNED")?.try_into()?,
             thinned_ports: Vec::new(),
@@ -294,7 +301,7 @@ impl Probe {
         observe: impl FnMut(Report<'_>),
     ) -> Option<Instant> {
         let record = self.rings[ring].next()?;
-        Some(translate::record(&record, owners, observe).unwrap_or_default())
+        Some(translate::record(&record, owners, &mut self.unclaimed, observe).unwrap_or_default())
     }
 
     pub fn losses(&self) -> Result<Losses> {
@@ -307,9 +314,10 @@ impl Probe {
         })
     }
 
-    /// Passes the probe's diagnostics to the agent's log.
-    pub fn flush_log(&mut self) {
+    /// Passes the probe's diagnostics to the agent's log, and drops the excerpts that no socket had claimed by `now`.
+    pub fn tick(&mut self, now: Instant) {
         self.logger.flush();
+        self.unclaimed.expire(now);
     }
 }
 

@@ -19,7 +19,7 @@ use narrows_telemetry::{
     units::{Instant, Seq, Span},
 };
 
-use super::{clues, timing};
+use super::{clues, timing, unclaimed::Unclaimed};
 use crate::owners::Owners;
 
 /// Constants of the kernel's `include/net/tcp.h` and `uapi/linux/tcp.h`.
@@ -43,6 +43,7 @@ pub enum Report<'a> {
 pub fn record(
     bytes: &[u8],
     owners: &mut Owners,
+    unclaimed: &mut Unclaimed,
     mut observe: impl FnMut(Report<'_>),
 ) -> Option<Instant> {
     let header: &Header = view(bytes)?;
@@ -51,7 +52,17 @@ pub fn record(
         return Some(Instant(header.time_ns));
     }
     if header.kind == kind::EXCERPT {
-        observe(Report::Excerpt(excerpt(bytes)?));
+        match view::<events::Excerpt>(bytes)?.flags & events::excerpt::IS_UNCLAIMED {
+            0 => observe(Report::Excerpt(excerpt(bytes)?)),
+            _ => unclaimed.hold(excerpt(bytes)?),
+        }
+        return Some(Instant(header.time_ns));
+    }
+    if header.kind == kind::CLAIM {
+        let claim: &events::Claim = view(bytes)?;
+        unclaimed.claim(claim.stand_in, header.socket, |excerpt| {
+            observe(Report::Excerpt(excerpt))
+        });
         return Some(Instant(header.time_ns));
     }
     find_clue(bytes, header, |clue| {

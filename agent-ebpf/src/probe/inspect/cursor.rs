@@ -8,7 +8,7 @@ use aya_ebpf::{
     macros::btf_map,
 };
 
-use crate::kernel::Object;
+use crate::{kernel::Object, words};
 
 /// Values of [`Cursors::protocol`].
 pub mod protocol {
@@ -85,6 +85,12 @@ static CURSORS: Storage = Storage {
 impl Cursors {
     #[inline(always)]
     pub fn of<'a>(sock: Object) -> Option<&'a mut Self> {
+        // A server's first write can meet its client's on another CPU. One then fails, and its second try finds the other's.
+        Self::get_or_create(sock).or_else(|| Self::get_or_create(sock))
+    }
+
+    #[inline(always)]
+    fn get_or_create<'a>(sock: Object) -> Option<&'a mut Self> {
         const CREATE: u64 = 1;
         let map = ptr::from_ref(&CURSORS).cast_mut().cast();
         // SAFETY: the storage is zeroed when made, and outlives the program's run.
@@ -93,6 +99,33 @@ impl Cursors {
                 .cast::<Self>()
                 .as_mut()
         }
+    }
+
+    #[inline(always)]
+    pub fn have_begun(&self) -> bool {
+        self.ways[0].has_begun || self.ways[1].has_begun
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        type Words = [u64; size_of::<Cursors>() / 8];
+        // SAFETY: it is all integers and flags, for which zero is valid, and is aligned as the words are.
+        words::clear(unsafe { &mut *ptr::from_mut(self).cast::<Words>() });
+    }
+
+    /// Takes over from those that have read only what came in. Another CPU may be sending meanwhile.
+    #[inline(always)]
+    pub fn continue_from(&mut self, other: &Self) {
+        type Words = [u64; size_of::<Cursor>() / 8];
+        // SAFETY: the words are those of a valid cursor, which has no padding and is aligned as they are.
+        unsafe {
+            words::copy(
+                &*ptr::from_ref(&other.ways[0]).cast::<Words>(),
+                &mut *ptr::from_mut(&mut self.ways[0]).cast::<Words>(),
+            );
+        }
+        (self.protocol, self.tries) = (other.protocol, other.tries);
+        (self.request_ack, self.has_request) = (other.request_ack, other.has_request);
     }
 }
 

@@ -56,7 +56,7 @@ pub fn read_request(segment: &mut Segment<'_>, has_path: bool, has_no_body: bool
     (cursors.has_request, cursors.request_ack) = (true, segment.ack);
     if (search.found > 1 && has_no_body) || is_unanswered {
         cursors.protocol = protocol::PIPELINE;
-        segment.note_calls();
+        segment.socket.note_calls();
         return true;
     }
     let read = (search.first + LINE_END_LEN).min(left).min(MOST_BYTES);

@@ -4,12 +4,15 @@
 //! agent those bytes and how many lie between. `docs/inspecting.md` lists what is read.
 
 mod cursor;
+mod first_segment;
 mod http1;
 mod segment;
 mod walk;
 
 use aya_ebpf::{EbpfContext, macros::cgroup_skb, programs::SkBuffContext};
 use narrows_agent_ebpf::{
+    control::Loss,
+    events::tcp_state,
     framing::{MOST_RECORDS, PREFACE_LEN, STATUS_LEN, Start, level},
     layout::Field,
 };
@@ -20,7 +23,7 @@ use self::{
 };
 use crate::{
     control, emit,
-    headers::{self, TcpHeader},
+    headers::{self, Headers, TcpHeader},
     kernel::{Object, now_ns},
     meter,
     packets::PASS,
@@ -51,24 +54,42 @@ pub fn narrows_inspect_egress(packet: SkBuffContext) -> i32 {
 #[inline(always)]
 fn inspect(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
     let headers = headers::parse(packet)?;
-    if headers.payload_len == 0
+    let has_data = headers.payload_len != 0;
+    if !(has_data || outgoing)
         || headers.is_wrapped()
         || headers.tcp.flags & (TcpHeader::SYN | TcpHeader::RST) != 0
     {
         return None;
     }
     let tcp = Object::tcp_of(packet)?;
-    let cursors = Cursors::of(tcp)?;
+    if !outgoing && tcp.bits(Field::State) == tcp_state::LISTEN {
+        return inspect_at_listener(packet, &headers);
+    }
+    // A bare ACK matters only to claim a first segment, when no more than the SYN has been delivered.
+    if !has_data && tcp.get::<u32>(Field::Delivered) > 1 {
+        return None;
+    }
+    let Some(cursors) = Cursors::of(tcp) else {
+        emit::count(Loss::NoStorage);
+        return None;
+    };
     if cursors.protocol == protocol::OTHER || cursors.ways[usize::from(outgoing)].mode == mode::DONE
     {
         return None;
     }
     let socket = Socket::marked(tcp).filter(|socket| socket.tracked)?;
-    let (seq, now) = (headers.tcp.seq(), now_ns());
+    let now = now_ns();
+    if socket.is_server && !cursors.have_begun() {
+        first_segment::claim(socket, cursors, (tcp, Object::new(packet.as_ptr())), now);
+    }
+    if !has_data {
+        return None;
+    }
+    let seq = headers.tcp.seq();
     let end = seq.wrapping_add(headers.payload_len);
     let cursor = &mut cursors.ways[usize::from(outgoing)];
     if !cursor.has_begun {
-        (cursor.has_begun, cursor.highest, cursor.copied_until) = (true, seq, seq);
+        cursor.begin(seq);
     }
     let taken = if outgoing {
         cursor.highest
@@ -84,19 +105,29 @@ fn inspect(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
         cursor.copied_until = taken;
     }
     emit::introduce_at(socket, tcp, Object::new(packet.as_ptr()), now);
-    let mut segment = Segment {
-        buffer: packet.skb.skb,
-        socket,
-        cursors,
-        now,
-        offset: (headers.tcp_offset + headers.tcp.len()).wrapping_sub(seq),
-        first: seq,
-        seq,
-        end,
-        ack: headers.tcp.ack(),
+    read(&mut Segment::new(
+        packet,
+        &headers,
         outgoing,
-    };
-    read(&mut segment);
+        (socket, cursors),
+        now,
+    ));
+    Some(())
+}
+
+#[inline(always)]
+fn inspect_at_listener(packet: &SkBuffContext, headers: &Headers) -> Option<()> {
+    let now = now_ns();
+    let (socket, cursors) = first_segment::stand_in(&headers.tcp, now)?;
+    cursors.ways[0].begin(headers.tcp.seq());
+    read(&mut Segment::new(
+        packet,
+        headers,
+        false,
+        (socket, cursors),
+        now,
+    ));
+    first_segment::leave(&headers.tcp);
     Some(())
 }
 
@@ -165,7 +196,7 @@ fn recognise(segment: &mut Segment<'_>, start: &Start, is_from_client: bool) -> 
         && (known != protocol::HTTP1 || (is_from_client && start.is_handshake()));
     let found = if is_open && is_from_client && start.is_preface() {
         segment.cursor().walk_from(first, PREFACE_LEN);
-        segment.note_calls();
+        segment.socket.note_calls();
         protocol::HTTP2
     } else if len >= 9
         && ((may_be_frame && start.is_likely_frame())
@@ -215,6 +246,11 @@ fn give_up_in_time(segment: &mut Segment<'_>, is_midstream: bool) {
 }
 
 impl Cursor {
+    #[inline(always)]
+    fn begin(&mut self, seq: u32) {
+        (self.has_begun, self.highest, self.copied_until) = (true, seq, seq);
+    }
+
     /// A header lies `after` bytes into the segment that starts here. Those bytes are read too.
     #[inline(always)]
     fn walk_from(&mut self, seq: u32, after: u32) {

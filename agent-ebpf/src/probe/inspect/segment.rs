@@ -2,14 +2,14 @@
 
 use core::{hint::black_box, mem::MaybeUninit};
 
-use aya_ebpf::{bindings::__sk_buff, helpers::bpf_skb_load_bytes};
+use aya_ebpf::{bindings::__sk_buff, helpers::bpf_skb_load_bytes, programs::SkBuffContext};
 use narrows_agent_ebpf::{
     events::{Excerpt, excerpt, kind},
     framing::Start,
 };
 
 use super::cursor::{Cursor, Cursors};
-use crate::{emit, socket::Socket};
+use crate::{emit, headers::Headers, socket::Socket};
 
 /// The most that one event carries.
 pub const MOST_BYTES: u32 = 2_048;
@@ -35,7 +35,30 @@ pub struct Segment<'a> {
     pub outgoing: bool,
 }
 
-impl Segment<'_> {
+impl<'a> Segment<'a> {
+    #[inline(always)]
+    pub fn new(
+        packet: &SkBuffContext,
+        headers: &Headers,
+        outgoing: bool,
+        (socket, cursors): (&'a mut Socket, &'a mut Cursors),
+        now: u64,
+    ) -> Self {
+        let seq = headers.tcp.seq();
+        Self {
+            buffer: packet.skb.skb,
+            socket,
+            cursors,
+            now,
+            offset: (headers.tcp_offset + headers.tcp.len()).wrapping_sub(seq),
+            first: seq,
+            seq,
+            end: seq.wrapping_add(headers.payload_len),
+            ack: headers.tcp.ack(),
+            outgoing,
+        }
+    }
+
     #[inline(always)]
     pub fn cursor(&mut self) -> &mut Cursor {
         let [incoming, outgoing] = &mut self.cursors.ways;
@@ -50,11 +73,6 @@ impl Segment<'_> {
     #[inline(always)]
     pub fn left(&self) -> u32 {
         self.end.wrapping_sub(self.seq)
-    }
-
-    #[inline(always)]
-    pub fn note_calls(&mut self) {
-        (self.socket.has_calls, self.socket.is_opening) = (true, false);
     }
 
     /// Copies up to `N` of the next `len` bytes, and says how many.
@@ -100,12 +118,11 @@ impl Segment<'_> {
         let next = self.seq.wrapping_add(read).wrapping_add(skipped);
         let flags = flags
             | (u16::from(self.outgoing) * excerpt::IS_SENT)
+            | (u16::from(!self.socket.tracked) * excerpt::IS_UNCLAIMED)
             | (u16::from(self.seq == self.first) * excerpt::STARTS_SEGMENT)
             | (u16::from(next == self.end) * excerpt::ENDS_SEGMENT);
         let this = &raw const *self;
-        // Only an event of a turn can tell the agent that one was lost.
-        let follows_loss = self.socket.lost_event;
-        emit::event(
+        emit::aside(
             self.socket,
             kind::EXCERPT,
             self.now,
@@ -124,9 +141,6 @@ impl Segment<'_> {
                 };
             },
         );
-        if follows_loss {
-            self.socket.lost_event = true;
-        }
         self.seq = next;
     }
 }

@@ -152,6 +152,6 @@ fn read_header(segment: &mut Segment<'_>) {
     if is_tls && cursor.headers >= MOST_RECORDS {
         cursor.mode = mode::DONE;
     } else if !is_tls && !has_calls && cursor.headers >= CONVINCING {
-        segment.note_calls();
+        segment.socket.note_calls();
     }
 }
