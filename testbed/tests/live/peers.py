@@ -479,6 +479,31 @@ def sleeps_client(connection):
         ask(connection, 100, size)
 
 
+def crowded_server(connection):
+    LISTENER.listen(2)
+    give(connection, 1)
+    # Between two repeats of the last request, and before the second repeat of its SYN-ACK.
+    time.sleep(2.4)
+    *_, last = [LISTENER.accept()[0] for _ in range(4)]
+    last.recv(100)
+    last.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+    await_close(last)
+
+
+def crowded_client(connection):
+    """The queue holds three. The fourth's SYN finds room, and its ACK and request do not."""
+    take(connection, 1)
+    queued = [socket.create_connection((ADDRESS, PORT)) for _ in range(2)]
+    third, last = socket.socket(), socket.socket()
+    third.setblocking(False)
+    third.connect_ex((ADDRESS, PORT))
+    last.connect((ADDRESS, PORT))
+    last.sendall(b"GET /late HTTP/1.1\r\n\r\n")
+    last.recv(100)
+    for each in [*queued, third, last]:
+        each.close()
+
+
 def main():
     global LISTENER
     resource.setrlimit(resource.RLIMIT_NOFILE, (16_384, 16_384))

@@ -12,7 +12,7 @@ use narrows_agent_ebpf::{
     layout::Field,
 };
 
-use super::cursor::Cursors;
+use super::cursor::{Cursors, is_before};
 use crate::{emit, headers::TcpHeader, kernel::Object, socket::Socket};
 
 /// What reading a segment left behind.
@@ -85,6 +85,10 @@ pub fn claim(
     let Some(reading) = UNCLAIMED.get_ptr(key).map(|reading| unsafe { &*reading }) else {
         return;
     };
+    // A full listen queue dropped the segment, or an earlier one is missing. The socket will see what comes again.
+    if is_before(tcp.get(Field::RcvNxt), reading.cursors.ways[0].highest) {
+        return;
+    }
     cursors.continue_from(&reading.cursors);
     if reading.has_calls {
         socket.note_calls();

@@ -1,7 +1,6 @@
 //! `--inspect` on real gRPC and HTTP/2, with the clients' own counts and clocks as the truth.
 
 use std::{
-    collections::BTreeSet,
     fs,
     io::{BufRead, BufReader},
     process::Stdio,
@@ -16,9 +15,9 @@ use crate::{
     rig::{Background, Rig, Row, agent_program, column, narrows, sizes, total, wait_for},
 };
 
-const NAMES: [&str; 2] = ["--inspect", "names"];
+pub const NAMES: [&str; 2] = ["--inspect", "names"];
 
-fn of<'a>(rows: &'a [Row], endpoint: &str) -> Vec<&'a Row> {
+pub fn of<'a>(rows: &'a [Row], endpoint: &str) -> Vec<&'a Row> {
     rows.iter()
         .filter(|row| row.0["endpoint"] == endpoint)
         .collect()
@@ -43,7 +42,7 @@ fn assert_like_the_clients(mut ours: Vec<i64>, mut theirs: Vec<i64>, what: &str)
     }
 }
 
-fn delayed(millis: u64) -> Impairment {
+pub fn delayed(millis: u64) -> Impairment {
     Impairment {
         delay: Duration::from_millis(millis),
         ..Impairment::default()
@@ -51,7 +50,7 @@ fn delayed(millis: u64) -> Impairment {
 }
 
 /// nghttp2's server, with files of these names and sizes.
-fn nghttpd(rig: &Rig, options: &str, files: &[(&str, usize)]) -> Background {
+pub fn nghttpd(rig: &Rig, options: &str, files: &[(&str, usize)]) -> Background {
     fs::create_dir(rig.path("www")).unwrap();
     for (name, bytes) in files {
         fs::write(rig.path("www").join(name), vec![b'x'; *bytes]).unwrap();
@@ -71,7 +70,7 @@ fn nghttpd(rig: &Rig, options: &str, files: &[(&str, usize)]) -> Background {
 }
 
 /// Each request's microseconds.
-fn h2load(rig: &Rig, options: &str, paths: &[&str]) -> Vec<i64> {
+pub fn h2load(rig: &Rig, options: &str, paths: &[&str]) -> Vec<i64> {
     let log = rig.path("h2load.log");
     let urls = Vec::from_iter(
         paths
@@ -147,22 +146,6 @@ fn nghttp2s_requests_are_counted_and_timed_as_it_does() {
         }
         let ours = rows.iter().map(|row| row.int("duration_us")).collect();
         assert_like_the_clients(ours, theirs, &format!("nghttp2, {at_once} at once"));
-    }
-}
-
-/// Both ends of HTTP/2 write at once, so now and then the hooks of two CPUs meet a new socket together.
-#[test]
-fn each_of_many_new_connections_has_its_first_call() {
-    let rig = rig!();
-    let (_server, agent) = (
-        nghttpd(&rig, "", &[("page", 100)]),
-        rig.agent(&["--inspect", "frames"]),
-    );
-    let options = "-n 2000 -c 2000 -r 1 --rate-period 1ms";
-    assert_eq!(h2load(&rig, options, &["page"]).len(), 2_000);
-    for rows in rig.finish(agent) {
-        let is_whole = |row: &&Row| row.0["stream"] == 1 && row.text("kind") == "rpc";
-        assert_eq!(rows.iter().filter(is_whole).count(), 2_000);
     }
 }
 
@@ -478,48 +461,6 @@ fn http1_is_named_and_a_pipeline_is_told_apart() {
                 .count(),
             150
         );
-    }
-}
-
-/// A `deferred` listener ignores a handshake's bare ACK, so each first segment arrives before its socket exists.
-#[test]
-fn a_first_segment_that_ends_the_handshake_is_read_like_any_other() {
-    for sample in ["1", "auto"] {
-        let rig = rig!();
-        let listeners = "deferred http2; listen 81 deferred; listen 82 deferred http2";
-        let nginx = rig.nginx_with_tls_and(7_443, listeners);
-        nginx.add_file("page", 3_000).unwrap();
-        let options = [&NAMES[..], &["--sample", sample]].concat();
-        let agent =
-            Agent::start(&rig.lab, rig.lab.cgroup(), &rig.path("records"), &options).unwrap();
-        let address = rig.address();
-        for command in [
-            format!("curl -s http://{address}:81/page"),
-            format!("h2load --h1 -n 3 -m 3 http://{address}:81/page"),
-            format!("h2load -n 8 -m 8 http://{address}:82/page"),
-            format!("h2load --npn-list h2 -n 2 https://{address}:7443/page"),
-        ] {
-            rig.client().run(&command).unwrap();
-        }
-        let counters = rig.server().run("nstat -asz TcpExtTCPDeferAcceptDrop");
-        let ignored_acks = counters.unwrap();
-        assert_eq!(ignored_acks.split_whitespace().nth(2), Some("4"));
-
-        let [at_server, at_client] = rig.finish(agent).map(|rows| {
-            let (sealed, plain): (Vec<Row>, Vec<Row>) = rows
-                .into_iter()
-                .partition(|row| row.text("flags").contains("tls"));
-            assert_eq!(of(&plain, "GET /page").len(), 12, "--sample {sample}");
-            assert_eq!(column(&plain, "kind"), ["rpc"; 12]);
-            assert_eq!(column(&plain, "status"), ["200"; 12]);
-            assert_eq!(column(&plain, "flags"), [""; 12]);
-            // The hello offered only HTTP/2.
-            let after_setup = sealed.iter().filter(|row| row.text("flags") == "tls");
-            let kinds = BTreeSet::from_iter(after_setup.map(|row| row.text("kind")));
-            assert_eq!(kinds, ["multiplexed"].into());
-            ["request_bytes", "response_bytes"].map(|name| total(&plain, name))
-        });
-        assert_eq!(at_server, at_client);
     }
 }
 

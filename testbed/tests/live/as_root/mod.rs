@@ -8,6 +8,7 @@ mod cross_checks;
 mod demo;
 mod disks;
 mod experiments;
+mod first_segments;
 mod folders;
 mod hard_traffic;
 mod http;
