@@ -32,6 +32,7 @@ const WINDOW_UPDATE: u8 = 8;
 const CONTINUATION: u8 = 9;
 const LAST_KNOWN_KIND: u8 = 16;
 
+const END_STREAM: u8 = 0x01;
 const PADDED: u8 = 0x08;
 const USUAL_LARGEST: u32 = 16_384;
 
@@ -126,7 +127,9 @@ impl Start {
         let stream = (self.word() as u32) << 8 | u32::from(self.0[8]);
         let is_of_call = stream & 0x8000_0001 == 1 && len <= USUAL_LARGEST;
         match self.0[3] {
-            DATA => is_of_call && flags & !(PADDED | 0x01) == 0,
+            // Zeros, as of padding, read as an empty frame.
+            DATA if len == 0 => is_of_call && flags == END_STREAM,
+            DATA => is_of_call && flags & !(PADDED | END_STREAM) == 0,
             HEADERS => is_of_call && len > 0 && flags & !0x2d == 0,
             SETTINGS => stream == 0 && flags <= 1 && len <= 240 && len % 6 == 0,
             PING => stream == 0 && flags <= 1 && len == 8,
@@ -175,6 +178,16 @@ mod tests {
             [text, block].map(|frame| frame.wanted(level::NAMES, true)),
             [0, 64]
         );
+    }
+
+    #[test]
+    fn padding_before_a_header_is_no_frame_and_an_empty_last_one_is() {
+        let header = b"\0\0\x33\x01\x0c\0\0\x03\x59";
+        for zeros in 1..=9 {
+            let bytes = [&[0; 9][..zeros], header].concat();
+            assert!(!start(&bytes).is_likely_frame(), "{zeros}");
+        }
+        assert!(start(b"\0\0\0\0\x01\0\0\0\x01").is_likely_frame());
     }
 
     #[test]

@@ -47,6 +47,7 @@ impl FromStr for Level {
 }
 
 /// Some of a segment's payload. It comes after that segment's event, if there is one.
+/// An empty one, before any other, says where its stream starts.
 #[derive(Clone, Copy)]
 pub struct Excerpt<'a> {
     pub connection: u64,

@@ -19,6 +19,7 @@ const MAX_WINDOW: u64 = 1 << 30;
 
 pub(super) struct Order {
     next: Option<Position>,
+    has_given: bool,
     /// The excerpts that came early, each with its bytes beside it.
     early: BTreeMap<Position, (Excerpt<'static>, Vec<u8>)>,
     held_bytes: Rc<Cell<usize>>,
@@ -29,16 +30,18 @@ impl Order {
     pub fn new(held_bytes: Rc<Cell<usize>>) -> Self {
         Self {
             next: None,
+            has_given: false,
             early: BTreeMap::new(),
             held_bytes,
         }
     }
 
     /// Unless it `waits` for holes to be filled, a hole is given as bytes that were not read.
+    /// One at the very start, which an empty excerpt shows, is always waited for.
     pub fn add(&mut self, excerpt: Excerpt<'_>, waits: bool, take: &mut impl FnMut(Excerpt<'_>)) {
         let next = *self.next.get_or_insert(Position::first(excerpt.seq));
         let start = next.nearest(excerpt.seq);
-        if start <= next || !waits {
+        if start <= next || (self.has_given && !waits) {
             self.give(excerpt, take);
             return self.give_held(excerpt.at, take);
         }
@@ -113,6 +116,7 @@ impl Order {
     fn give(&mut self, mut excerpt: Excerpt<'_>, take: &mut impl FnMut(Excerpt<'_>)) {
         let Some(next) = self.next else { return };
         let start = next.nearest(excerpt.seq);
+        self.has_given |= excerpt.len() > 0;
         if start > next {
             take(Excerpt {
                 seq: next.seq(),

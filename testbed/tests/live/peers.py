@@ -504,6 +504,28 @@ def crowded_client(connection):
         each.close()
 
 
+def frame(kind, flags, payload, stream=257):
+    return struct.pack(">IBBI", len(payload), kind, flags, stream)[1:] + payload
+
+
+# An answer in HTTP/2, whose first DATA frame ends in a zero. From there, the next header reads as a frame of two bytes.
+LOOKALIKE = frame(1, 4, b"\x88") + frame(0, 0, bytes(300)) + frame(0, 0, b"x" * 512) + frame(0, 1, b"x")
+
+
+def lookalike_server(connection):
+    connection.recv(100)
+    for part in [frame(4, 0, b"", 0), LOOKALIKE[:318], LOOKALIKE[318:]]:
+        connection.sendall(part)
+        time.sleep(0.01)
+    await_close(connection)
+
+
+def lookalike_client(connection):
+    preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, b"", 0)
+    connection.sendall(preface + frame(1, 5, b"\x82\x86\x84"))
+    take(connection, 9 + len(LOOKALIKE))
+
+
 def main():
     global LISTENER
     resource.setrlimit(resource.RLIMIT_NOFILE, (16_384, 16_384))

@@ -1,7 +1,8 @@
-//! Data that ends a handshake, and so is shown to the listener and never to its own socket.
+//! A connection's first segment says what protocol follows. It may come late, or before its socket exists.
 //!
-//! That is every first segment under `TCP_DEFER_ACCEPT`, and elsewhere one whose bare ACK was lost or
-//! overtaken. It is read for a stand-in. The socket later claims the excerpts, and reads on from there.
+//! Data that ends a handshake is shown only to the listener. That is every first segment under
+//! `TCP_DEFER_ACCEPT`, and elsewhere one whose bare ACK was lost or overtaken. It is read for a
+//! stand-in. The socket later claims the excerpts, and reads on from there.
 
 use aya_ebpf::{
     btf_maps::{LruHashMap, PerCpuArray},
@@ -12,8 +13,11 @@ use narrows_agent_ebpf::{
     layout::Field,
 };
 
-use super::cursor::{Cursors, is_before};
+use super::cursor::{Cursors, is_before, protocol};
 use crate::{emit, headers::TcpHeader, kernel::Object, socket::Socket};
+
+/// A client can send no more than this at first, since a SYN-ACK's window is never scaled.
+const FIRST_WINDOW: u32 = 1 << 16;
 
 /// What reading a segment left behind.
 #[repr(C)]
@@ -47,6 +51,17 @@ fn key(port: u16, response_seq: u32) -> u64 {
 fn own<'a>() -> Option<&'a mut StandIn> {
     // SAFETY: see the map's comment.
     STAND_INS.get_ptr_mut(0).map(|own| unsafe { &mut *own })
+}
+
+/// Whether an arriving segment has overtaken the first, and may be needed once that comes.
+#[inline(always)]
+pub fn is_overtaken_by(socket: &Socket, cursors: &Cursors, tcp: Object, seq: u32) -> bool {
+    let is_untried =
+        socket.is_server && cursors.protocol == protocol::UNKNOWN && cursors.tries == 0;
+    !cursors.ways[0].has_begun
+        && !socket.midstream
+        && (is_untried || cursors.protocol == protocol::HTTP2)
+        && (1..FIRST_WINDOW).contains(&seq.wrapping_sub(tcp.get(Field::RcvNxt)))
 }
 
 /// A server's socket that has read nothing, and is not tracked. Its cookie is this segment's alone.

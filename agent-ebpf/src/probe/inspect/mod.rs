@@ -13,7 +13,7 @@ use aya_ebpf::{EbpfContext, macros::cgroup_skb, programs::SkBuffContext};
 use narrows_agent_ebpf::{
     control::Loss,
     events::tcp_state,
-    framing::{MOST_RECORDS, PREFACE_LEN, STATUS_LEN, Start, level},
+    framing::{FRAME_HEADER_LEN, MOST_RECORDS, PREFACE_LEN, STATUS_LEN, Start, level},
     layout::Field,
 };
 
@@ -87,6 +87,13 @@ fn inspect(packet: &SkBuffContext, outgoing: bool) -> Option<()> {
     }
     let seq = headers.tcp.seq();
     let end = seq.wrapping_add(headers.payload_len);
+    if !outgoing && first_segment::is_overtaken_by(socket, cursors, tcp, seq) {
+        emit::introduce_at(socket, tcp, Object::new(packet.as_ptr()), now);
+        let mut segment = Segment::new(packet, &headers, false, (socket, cursors), now);
+        segment.send_start(tcp.get(Field::RcvNxt));
+        walk::copy(&mut segment, end);
+        return Some(());
+    }
     let cursor = &mut cursors.ways[usize::from(outgoing)];
     if !cursor.has_begun {
         cursor.begin(seq);
@@ -199,7 +206,7 @@ fn recognise(segment: &mut Segment<'_>, start: &Start, is_from_client: bool) -> 
         segment.socket.note_calls();
         protocol::HTTP2
     } else if len >= 9
-        && ((may_be_frame && start.is_likely_frame())
+        && ((may_be_frame && start.is_likely_frame() && may_stop_copying(segment, start))
             || (is_open && !is_from_client && start.is_first_settings()))
     {
         segment.cursor().walk_from(first, 0);
@@ -225,6 +232,18 @@ fn recognise(segment: &mut Segment<'_>, start: &Start, is_from_client: bool) -> 
     };
     segment.cursors.protocol = found;
     true
+}
+
+/// A wrong guess at a frame would lose bytes that the agent needs, so any next header must look like one too.
+#[inline(never)]
+fn may_stop_copying(segment: &mut Segment<'_>, start: &Start) -> bool {
+    let distance = FRAME_HEADER_LEN + start.frame_len();
+    if segment.cursor().mode != mode::COPYING || segment.left() < distance + FRAME_HEADER_LEN {
+        return true;
+    }
+    let mut next = Start::default();
+    segment.peek_ahead(distance, &mut next);
+    next.is_likely_frame()
 }
 
 #[inline(always)]

@@ -98,6 +98,23 @@ impl<'a> Segment<'a> {
         self.load(self.left().min(9), &raw mut start.0);
     }
 
+    /// The same for the bytes that lie `distance` on, which must be within the segment.
+    #[inline(always)]
+    pub fn peek_ahead(&mut self, distance: u32, start: &mut Start) {
+        let seq = self.seq;
+        self.seq = seq.wrapping_add(distance);
+        self.peek(start);
+        self.seq = seq;
+    }
+
+    /// Tells where the stream starts, with an empty excerpt.
+    #[inline(always)]
+    pub fn send_start(&mut self, start: u32) {
+        let seq = core::mem::replace(&mut self.seq, start);
+        self.send(0, 0);
+        self.seq = seq;
+    }
+
     /// Sends the next `read` bytes, and passes over `skipped` more.
     #[inline(never)]
     pub fn send(&mut self, read: u32, skipped: u32) {

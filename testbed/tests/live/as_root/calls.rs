@@ -8,7 +8,13 @@ use std::{
     time::Duration,
 };
 
-use narrows_testbed::{agent::Agent, capture::Capture, lab::Impairment, nginx::Nginx, programs};
+use narrows_testbed::{
+    agent::Agent,
+    capture::Capture,
+    lab::{Impairment, Node},
+    nginx::Nginx,
+    programs,
+};
 
 use crate::{
     grpc::Language,
@@ -47,6 +53,16 @@ pub fn delayed(millis: u64) -> Impairment {
         delay: Duration::from_millis(millis),
         ..Impairment::default()
     }
+}
+
+/// Drops the first arriving packet that matches, and gives a check that it did.
+pub fn drop_once(node: &Node, matching: &str) -> impl Fn() {
+    let rules = format!(
+        "add table ip lossy; add chain ip lossy arriving {{ type filter hook input priority 0; }}; \
+         add rule ip lossy arriving {matching} numgen inc mod 1000000 == 0 counter drop"
+    );
+    programs::output(node.command("nft").arg(rules)).unwrap();
+    move || assert!(node.run("nft list ruleset").unwrap().contains("packets 1 "))
 }
 
 /// nghttp2's server, with files of these names and sizes.
@@ -344,6 +360,21 @@ fn loss_padding_long_headers_and_trailers_cost_no_call() {
             );
         }
         assert_eq!(rows.len(), 605);
+    }
+}
+
+#[test]
+fn bytes_behind_a_hole_that_look_like_a_frame_cost_no_call() {
+    let rig = rig!();
+    // The answer's first 318 bytes, with their headers.
+    let assert_dropped = drop_once(rig.client(), "ip length 370");
+    let agent = rig.agent(&NAMES);
+    rig.converse("lookalike");
+    assert_dropped();
+    for rows in rig.finish(agent) {
+        assert_eq!(sizes(&rows), [(12, 850)]);
+        assert_eq!(column(&rows, "outcome"), ["complete"]);
+        assert_eq!(column(&rows, "flags"), [""]);
     }
 }
 

@@ -1,10 +1,8 @@
 //! `--inspect` must read a connection's first segment, which alone says what protocol follows.
 
-use std::collections::BTreeSet;
+use narrows_testbed::{agent::Agent, nginx::Nginx};
 
-use narrows_testbed::agent::Agent;
-
-use super::calls::{NAMES, delayed, h2load, nghttpd, of};
+use super::calls::{NAMES, delayed, drop_once, h2load, nghttpd, of};
 use crate::rig::{Row, column, total};
 
 /// Both ends of HTTP/2 write at once, so now and then the hooks of two CPUs meet a new socket together.
@@ -55,10 +53,13 @@ fn a_first_segment_that_ends_the_handshake_is_read_like_any_other() {
             assert_eq!(column(&plain, "kind"), ["rpc"; 12]);
             assert_eq!(column(&plain, "status"), ["200"; 12]);
             assert_eq!(column(&plain, "flags"), [""; 12]);
-            // The hello offered only HTTP/2.
+            // The hello offered only HTTP/2. A farewell that gets no answer is a `stream`.
             let after_setup = sealed.iter().filter(|row| row.text("flags") == "tls");
-            let kinds = BTreeSet::from_iter(after_setup.map(|row| row.text("kind")));
-            assert_eq!(kinds, ["multiplexed"].into());
+            let kinds = Vec::from_iter(after_setup.map(|row| row.text("kind")));
+            assert!(
+                kinds.contains(&"multiplexed") && !kinds.contains(&"rpc"),
+                "{kinds:?}"
+            );
             ["request_bytes", "response_bytes"].map(|name| total(&plain, name))
         });
         assert_eq!(at_server, at_client);
@@ -76,5 +77,25 @@ fn a_first_segment_that_a_full_listen_queue_drops_is_read_when_it_comes_again() 
         let late = of(&rows, "GET /late");
         let statuses = Vec::from_iter(late.iter().map(|row| row.text("status")));
         assert_eq!(statuses, ["204"]);
+    }
+}
+
+#[test]
+fn segments_that_overtake_a_lost_first_one_are_read_after_it() {
+    let rig = rig!(delayed(5));
+    let site = "listen 81 http2; large_client_header_buffers 4 64k;";
+    let nginx = Nginx::start(&rig.lab, rig.server(), "", site).unwrap();
+    nginx.add_file("page", 100).unwrap();
+    let agent = rig.agent(&NAMES);
+    let assert_dropped = drop_once(rig.server(), "tcp dport 81 ip length > 60");
+    // Each request's headers take a dozen segments.
+    let url = format!("http://{}:81/page", rig.address());
+    let command = format!("nghttp -n --no-dep --continuation -m 2 {url}");
+    rig.client().run(&command).unwrap();
+    assert_dropped();
+    for rows in rig.finish(agent) {
+        assert_eq!(column(&rows, "flags"), [""; 2]);
+        assert_eq!(column(&rows, "endpoint"), ["GET /page"; 2]);
+        assert_eq!(column(&rows, "status"), ["200"; 2]);
     }
 }
