@@ -16,10 +16,10 @@ use crate::{
 #[btf_map]
 static SYNS: LruHashMap<u64, Syns, 8192> = LruHashMap::new();
 
-/// The client's port as it is on the wire, and the number of its first byte.
+/// Stands for a connection that has no socket yet: the client's port as it is on the wire, and the number of one end's first byte.
 #[inline(always)]
-fn key(port: u16, request_seq: u32) -> u64 {
-    u64::from(port) << 32 | u64::from(request_seq)
+pub fn key(port: u16, first_seq: u32) -> u64 {
+    u64::from(port) << 32 | u64::from(first_seq)
 }
 
 /// Takes in a SYN, or the ACK that would end a handshake.

@@ -27,6 +27,7 @@ mod quiet;
 mod scheduler;
 mod serving;
 mod socket;
+mod storage;
 mod task;
 mod thread;
 mod throttles;

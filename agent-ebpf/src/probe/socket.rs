@@ -1,10 +1,9 @@
 //! What the probe remembers about a socket, and which of its turns it samples.
 
-use core::{ops::Range, ptr};
+use core::ops::Range;
 
 use aya_ebpf::{
-    bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_SK_STORAGE},
-    helpers::bpf_sk_storage_get,
+    bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC},
     macros::btf_map,
 };
 use narrows_agent_ebpf::{
@@ -19,6 +18,7 @@ use crate::{
     kernel::{Object, now_ns},
     light, links, open_turns,
     quiet::{Reason, Slot},
+    storage::Storage,
     thread::Mark,
 };
 
@@ -29,28 +29,9 @@ const OPENING_TURNS: u32 = 6;
 /// A first request of this size is neither a request for TLS nor a hello, so no set-up follows.
 const PLAINLY_AN_RPC: Range<u32> = 9..110;
 
-/// aya's `SkStorage` with `BPF_F_CLONE` added, so that an accepted socket is
-/// born with its listener's mark and its first moments are seen.
-#[repr(C)]
-struct InheritedStorage {
-    r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
-    key: *const i32,
-    value: *const Socket,
-    max_entries: *const [i32; 0],
-    map_flags: *const [i32; (BPF_F_NO_PREALLOC | BPF_F_CLONE) as usize],
-}
-
-// SAFETY: the pointers only carry types into BTF, and are never read.
-unsafe impl Sync for InheritedStorage {}
-
+/// With `BPF_F_CLONE`, an accepted socket is born with its listener's mark and its first moments are seen.
 #[btf_map]
-static SOCKETS: InheritedStorage = InheritedStorage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    max_entries: ptr::null(),
-    map_flags: ptr::null(),
-};
+static SOCKETS: Storage<Socket, { (BPF_F_NO_PREALLOC | BPF_F_CLONE) as usize }> = Storage::new();
 
 /// All zero until [`Socket::begin`], which a listener never reaches.
 ///
@@ -129,18 +110,11 @@ pub enum Origin {
 
 impl Socket {
     #[inline(always)]
-    fn storage<'a>(sock: Object, flags: u64) -> Option<&'a mut Self> {
-        let map = ptr::from_ref(&SOCKETS).cast_mut().cast();
-        // SAFETY: the storage is zeroed when made, and outlives the program's run.
-        let socket = unsafe {
-            bpf_sk_storage_get(map, sock.as_ptr(), ptr::null_mut(), flags)
-                .cast::<Self>()
-                .as_mut()?
-        };
-        if socket.has_stale_detail() {
-            (socket.weight, socket.was_cut) = (0, true);
+    fn cut_stale_detail(&mut self) -> &mut Self {
+        if self.has_stale_detail() {
+            (self.weight, self.was_cut) = (0, true);
         }
-        Some(socket)
+        self
     }
 
     #[inline(always)]
@@ -217,7 +191,7 @@ impl Socket {
     /// The state of a socket that a cgroup hook has marked.
     #[inline(always)]
     pub fn marked<'a>(sock: Object) -> Option<&'a mut Self> {
-        Self::storage(sock, 0)
+        Some(SOCKETS.get(sock)?.cut_stale_detail())
     }
 
     /// The same for a hook that runs often, and cares only for sockets that may be sampled.
@@ -236,9 +210,7 @@ impl Socket {
 
     #[inline(always)]
     pub fn mark<'a>(sock: Object) -> Option<&'a mut Self> {
-        const CREATE: u64 = 1;
-        // If two CPUs create it at once, one fails. The second try finds the other's.
-        Self::storage(sock, CREATE).or_else(|| Self::storage(sock, CREATE))
+        Some(SOCKETS.get_or_create(sock)?.cut_stale_detail())
     }
 
     /// Starts to track a connection, and decides on its first turn.

@@ -2,13 +2,9 @@
 
 use core::ptr;
 
-use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, bpf_map_type::BPF_MAP_TYPE_SK_STORAGE},
-    helpers::bpf_sk_storage_get,
-    macros::btf_map,
-};
+use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, macros::btf_map};
 
-use crate::{kernel::Object, words};
+use crate::{kernel::Object, storage::Storage, words};
 
 /// Values of [`Cursors::protocol`].
 pub mod protocol {
@@ -61,44 +57,13 @@ pub struct Cursor {
     pub has_begun: bool,
 }
 
-#[repr(C)]
-struct Storage {
-    r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
-    key: *const i32,
-    value: *const Cursors,
-    max_entries: *const [i32; 0],
-    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
-}
-
-// SAFETY: the pointers only carry types into BTF, and are never read.
-unsafe impl Sync for Storage {}
-
 #[btf_map]
-static CURSORS: Storage = Storage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    max_entries: ptr::null(),
-    map_flags: ptr::null(),
-};
+static CURSORS: Storage<Cursors, { BPF_F_NO_PREALLOC as usize }> = Storage::new();
 
 impl Cursors {
     #[inline(always)]
     pub fn of<'a>(sock: Object) -> Option<&'a mut Self> {
-        // A server's first write can meet its client's on another CPU. One then fails, and its second try finds the other's.
-        Self::get_or_create(sock).or_else(|| Self::get_or_create(sock))
-    }
-
-    #[inline(always)]
-    fn get_or_create<'a>(sock: Object) -> Option<&'a mut Self> {
-        const CREATE: u64 = 1;
-        let map = ptr::from_ref(&CURSORS).cast_mut().cast();
-        // SAFETY: the storage is zeroed when made, and outlives the program's run.
-        unsafe {
-            bpf_sk_storage_get(map, sock.as_ptr(), ptr::null_mut(), CREATE)
-                .cast::<Self>()
-                .as_mut()
-        }
+        CURSORS.get_or_create(sock)
     }
 
     #[inline(always)]

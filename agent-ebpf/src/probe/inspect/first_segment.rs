@@ -14,7 +14,7 @@ use narrows_agent_ebpf::{
 };
 
 use super::cursor::{Cursors, is_before, protocol};
-use crate::{emit, headers::TcpHeader, kernel::Object, socket::Socket};
+use crate::{emit, headers::TcpHeader, kernel::Object, listener::key, socket::Socket};
 
 /// A client can send no more than this at first, since a SYN-ACK's window is never scaled.
 const FIRST_WINDOW: u32 = 1 << 16;
@@ -37,15 +37,9 @@ struct StandIn {
 #[btf_map]
 static STAND_INS: PerCpuArray<StandIn, 1> = PerCpuArray::new();
 
-/// Those that no socket claims, as when a full listen queue drops the segment, give way to newer ones.
+/// By the [`key`] of the server's first byte. Those that no socket claims, as when a full listen queue drops the segment, give way to newer ones.
 #[btf_map]
 static UNCLAIMED: LruHashMap<u64, Reading, 8192> = LruHashMap::new();
-
-/// The client's port as it is on the wire, and the number of the server's first byte.
-#[inline(always)]
-fn key(port: u16, response_seq: u32) -> u64 {
-    u64::from(port) << 32 | u64::from(response_seq)
-}
 
 #[inline(always)]
 fn own<'a>() -> Option<&'a mut StandIn> {
